@@ -1,0 +1,54 @@
+"""What travels with a call: its tenant, its session and how it may use the cache."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal, NamedTuple
+
+Mode = Literal["refresh", "bypass"]
+
+
+class CallContext(NamedTuple):
+    tenant: str | None = None
+    session: str | None = None
+    mode: Mode | None = None
+    # The flights that this call's ancestors lead. Following one of them would deadlock.
+    ancestors: tuple[str, ...] = ()
+
+
+current: ContextVar[CallContext] = ContextVar("cache_middleware", default=CallContext())  # noqa: B039
+
+
+def tenant(name: str) -> AbstractContextManager[None]:
+    """Make the calls in the block, and every task that they start, belong to a tenant."""
+    return changed(tenant=_text("tenant", name))
+
+
+def session(id: str) -> AbstractContextManager[None]:
+    """Mark the calls in the block as one conversation, for the provider's prompt cache."""
+    return changed(session=_text("session", id))
+
+
+def refresh() -> AbstractContextManager[None]:
+    """Make the calls in the block run their body and replace what was stored."""
+    return changed(mode="refresh")
+
+
+def bypass() -> AbstractContextManager[None]:
+    """Make the calls in the block neither read, join nor store."""
+    return changed(mode="bypass")
+
+
+@contextmanager
+def changed(**fields: Any) -> Iterator[None]:
+    token = current.set(current.get()._replace(**fields))
+    try:
+        yield
+    finally:
+        current.reset(token)
+
+
+def _text(what: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{what}() takes a string, not {type(value).__name__}: pass str(...)")
+    return str.__str__(value)  # a StrEnum member names the same tenant as its value

@@ -1,0 +1,33 @@
+"""The errors that users meet, and the warning that replaces one on a task's way."""
+
+import logging
+import time
+
+logger = logging.getLogger("cache_middleware")
+
+_WARN_AGAIN_AFTER = 3600.0
+_MAX_REMEMBERED_WARNINGS = 1000
+_warned_at: dict[str, float] = {}
+
+
+class CacheError(Exception):
+    """Base of every error that this package raises."""
+
+
+class ConfigurationError(CacheError, ValueError):
+    """An option or a setting is wrong. The message names it and says what to change."""
+
+
+class CacheUnavailableError(CacheError):
+    """The cache server did not do what was asked. Tasks never see this; invalidations do."""
+
+
+def warn_once(message: str) -> None:
+    """Log a message at most once an hour in this process. It must hold no prompt or result."""
+    now = time.monotonic()
+    if now < _warned_at.get(message, -_WARN_AGAIN_AFTER) + _WARN_AGAIN_AFTER:
+        return
+    if len(_warned_at) >= _MAX_REMEMBERED_WARNINGS:
+        _warned_at.clear()
+    _warned_at[message] = now
+    logger.warning("%s", message)
