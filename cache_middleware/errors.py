@@ -31,3 +31,8 @@ def warn_once(message: str) -> None:
         _warned_at.clear()
     _warned_at[message] = now
     logger.warning("%s", message)
+
+
+def is_interruption(error: BaseException) -> bool:
+    """Whether the worker raised this to stop a task, so that no handler here may swallow it."""
+    return not isinstance(error, Exception) or type(error).__name__ == "SoftTimeLimitExceeded"
