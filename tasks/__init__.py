@@ -1,0 +1,1 @@
+"""Reference tool and LLM tasks, written as a user of the cache would write them."""
