@@ -1,0 +1,161 @@
+"""Points as `cache_control` on a block: Anthropic's Messages API, and Claude through LiteLLM."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from cache_middleware.prompt.models import Target
+from cache_middleware.prompt.options import MESSAGES, SYSTEM, TOOLS
+from cache_middleware.prompt.points import Point
+from cache_middleware.prompt.request import (
+    SYSTEM_ROLES,
+    Path,
+    Request,
+    UnsafeToMarkError,
+    count_leading_system_messages,
+    elements,
+    field,
+    has_text,
+    last_block,
+    last_system_text,
+    with_marker,
+)
+
+# Where a block keeps further blocks. Tool inputs and schemas are data, and are never searched.
+_NESTS = ("content", "source", "tool_references", "function")
+_LEAF_TYPES = ("text", "tool_use", "thinking", "image")
+_MARKABLE_TYPES = ("image", "document", "tool_use", "tool_result")
+_LITELLM_MEDIA_TYPES = ("image_url", "file", "image", "document")
+_IMAGE_OR_PDF_START = re.compile(r"(data:)?(image/|application/pdf|pdf$)")
+_IMAGE_OR_PDF_LINK = re.compile(r"https?://[^?#]*\.(png|jpe?g|gif|webp|pdf)($|[?#])", re.IGNORECASE)
+
+
+class Anthropic:
+    MARKER = "cache_control"
+
+    def find(self, request: Request) -> list[Point]:
+        found: list[Point] = []
+        for section, name in ((TOOLS, "tools"), (SYSTEM, "system")):
+            for index, block in enumerate(elements(request.get(name))):
+                _collect(block, (name, index), section, 0, found)
+        messages = elements(request.get("messages"))
+        self._find_in_messages(messages, found)
+        if marker := request.get(self.MARKER):
+            found.append(Point(MESSAGES, len(messages), (), field(marker, "ttl")))
+        return found
+
+    def propose(self, request: Request, target: Target, found: list[Point]) -> Iterator[Point]:
+        messages = elements(request.get("messages"))
+        held = {point.message for point in found if point.section == MESSAGES}
+        latest = next(
+            (n for n in reversed(range(len(messages))) if self._is_turn(messages[n])), None
+        )
+        if latest is not None and not held & {latest, len(messages)}:
+            path = self._place_in_message(messages[latest], ("messages", latest), target)
+            if path:
+                yield Point(MESSAGES, latest, path)
+        marked = {point.section for point in found}
+        if SYSTEM not in marked and (path := self._place_in_system(request)):
+            yield Point(SYSTEM, 0, path)
+        if TOOLS not in marked and (path := last_block(request.get("tools"), ("tools",), _loads)):
+            yield Point(TOOLS, 0, path)
+
+    def add(self, request: Request, path: Path, fields: Request) -> Request:
+        return with_marker(request, path, {self.MARKER: {"type": "ephemeral", **fields}})
+
+    def _find_in_messages(self, messages: Any, found: list[Point]) -> None:
+        for index, message in enumerate(messages):
+            _collect_within(message, "content", ("messages", index), MESSAGES, index, found)
+
+    def _is_turn(self, message: Any) -> bool:
+        return field(message, "role") == "user" and bool(field(message, "content"))
+
+    def _place_in_message(self, message: Any, path: Path, target: Target) -> Path | None:
+        return last_block(field(message, "content"), (*path, "content"), _is_markable)
+
+    def _place_in_system(self, request: Request) -> Path | None:
+        return last_block(request.get("system"), ("system",), _is_text)
+
+
+class LiteLLM(Anthropic):
+    """OpenAI-shaped messages, which LiteLLM translates for Anthropic, Vertex or Bedrock."""
+
+    def find(self, request: Request) -> list[Point]:
+        if request.get("cache_control_injection_points"):
+            raise UnsafeToMarkError("LiteLLM marks it, as cache_control_injection_points asks")
+        return super().find(request)
+
+    def _find_in_messages(self, messages: Any, found: list[Point]) -> None:
+        leading = count_leading_system_messages(messages)
+        for index, message in enumerate(messages):
+            section = SYSTEM if index < leading else MESSAGES
+            path, before = ("messages", index), len(found)
+            _collect_within(message, "content", path, section, index, found)
+            if marker := field(message, self.MARKER):
+                found.append(Point(section, index, path, field(marker, "ttl")))
+            _collect_within(message, "tool_calls", path, section, index, found)
+            if len(found) > before and index > leading and field(message, "role") in SYSTEM_ROLES:
+                raise UnsafeToMarkError("LiteLLM may move its marked system message to the front")
+
+    def _is_turn(self, message: Any) -> bool:
+        return field(message, "role") == "tool" or super()._is_turn(message)
+
+    def _place_in_message(self, message: Any, path: Path, target: Target) -> Path | None:
+        if field(message, "role") == "tool":
+            return path
+        any_document = target.backend in ("anthropic", "vertex_ai")
+
+        def is_markable(part: Any) -> bool:
+            if part.get("type") in _LITELLM_MEDIA_TYPES:
+                return any_document or _is_image_or_pdf(part)
+            return _is_markable(part)
+
+        return last_block(field(message, "content"), (*path, "content"), is_markable)
+
+    def _place_in_system(self, request: Request) -> Path | None:
+        return last_system_text(request, "messages")
+
+
+def _collect(block: Any, path: Path, section: int, message: int, found: list[Point]) -> None:
+    if field(block, "type") not in _LEAF_TYPES:
+        for name in _NESTS:
+            _collect_within(block, name, path, section, message, found)
+    if marker := field(block, "cache_control"):
+        found.append(Point(section, message, path, field(marker, "ttl")))
+
+
+def _collect_within(
+    holder: Any, name: str, path: Path, section: int, message: int, found: list[Point]
+) -> None:
+    value = field(holder, name)
+    if not value or isinstance(value, str):
+        return
+    if blocks := elements(value):
+        for index, block in enumerate(blocks):
+            _collect(block, (*path, name, index), section, message, found)
+    else:
+        _collect(value, (*path, name), section, message, found)
+
+
+def _is_text(block: Any) -> bool:
+    return block.get("type") == "text" and has_text(block.get("text"))
+
+
+def _is_markable(block: Any) -> bool:
+    return block.get("type") in _MARKABLE_TYPES or _is_text(block)
+
+
+def _loads(tool: Any) -> bool:
+    """Whether the tool is part of the prefix. A deferred one is not, and takes no point."""
+    settings = (tool, tool.get("function"), tool.get("default_config"))
+    return not any(field(setting, "defer_loading") for setting in settings)
+
+
+def _is_image_or_pdf(part: Any) -> bool:
+    """Bedrock refuses a point after any other document, so an unknown kind counts as one."""
+    media = part.get(part["type"]) or part.get("source")
+    clues = (field(media, name) for name in ("format", "media_type", "file_data", "url"))
+    clue = media if isinstance(media, str) else next(filter(None, clues), None)
+    return isinstance(clue, str) and bool(
+        _IMAGE_OR_PDF_START.match(clue) or _IMAGE_OR_PDF_LINK.match(clue)
+    )

@@ -1,0 +1,153 @@
+"""What each model's prompt cache can do, in one table."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Literal, NamedTuple, get_args
+
+from cache_middleware.errors import ConfigurationError
+from cache_middleware.prompt.request import Request, as_sent
+
+Provider = Literal["anthropic", "bedrock", "openai", "litellm"]
+Family = Literal["claude", "nova", "openai", "openai-breakpoints", "none"]
+
+LIFETIME_SECONDS = {
+    "5m": 300,
+    "1h": 3600,
+    "in_memory": 300,
+    "24h": 86400,
+    "30m": 1800,
+    "12h": 43200,
+}
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model's facts: how it is marked, the lifetimes it takes, its shortest cached prefix."""
+
+    family: Family
+    lifetimes: tuple[str, ...] = ()
+    min_tokens: int = 1024
+
+    def __post_init__(self) -> None:
+        if self.family not in get_args(Family):
+            raise ConfigurationError(f"family={self.family!r}: use one of {get_args(Family)}")
+        if not set(self.lifetimes) <= LIFETIME_SECONDS.keys():
+            known = tuple(LIFETIME_SECONDS)
+            raise ConfigurationError(f"lifetimes={self.lifetimes!r}: use a tuple from {known}")
+
+    @property
+    def is_openai(self) -> bool:
+        return self.family in ("openai", "openai-breakpoints")
+
+
+class Target(NamedTuple):
+    """Where a request goes. `backend` is the provider itself, or the one behind LiteLLM."""
+
+    provider: Provider
+    backend: str
+    name: str
+    model: Model
+
+
+_UNCACHED = Model("none")
+_CLAUDE = Model("claude", ("5m", "1h"))
+_GPT_WITH_BREAKPOINTS = Model("openai-breakpoints", ("30m", "12h", "24h"))
+
+# The first row that matches wins: (only on Bedrock, pattern of the lower-case name, facts).
+_TABLE = (
+    (True, r"claude-(instant|v\d|3-(haiku|sonnet|opus)|3.5-sonnet)", _UNCACHED),
+    (True, r"claude-3.5-haiku", Model("claude", min_tokens=2048)),
+    (True, r"claude-(3|4-(sonnet|opus)|(sonnet|opus)-4(?![-.]([5-9]|\d\d)\b))", Model("claude")),
+    (True, r"nova-(micro|lite|pro|2-lite)", Model("nova")),
+    (False, r"claude-(haiku-4.5|opus-4.[56])", replace(_CLAUDE, min_tokens=4096)),
+    (False, r"claude-(3.*haiku|opus-4.7)", replace(_CLAUDE, min_tokens=2048)),
+    (False, r"claude-(fable|mythos|haiku-5|opus-5|sonnet-5.5)", replace(_CLAUDE, min_tokens=512)),
+    (False, r"claude", _CLAUDE),
+    (False, r"^(ft:)?gpt-(5\.([6-9]|\d\d)|[6-9])", _GPT_WITH_BREAKPOINTS),
+    (False, r"^(ft:)?gpt-5\.5", Model("openai", ("24h",))),
+    (False, r"^(ft:)?gpt-(5|4\.1)", Model("openai", ("in_memory", "24h"))),
+    (False, r"^(ft:)?(gpt-[34]|gpt-audio|chatgpt-|codex-|o\d)", Model("openai", ("in_memory",))),
+    # Names that are not opaque, so that strategy="anthropic" leaves them alone.
+    (True, r"(^|/)([a-z-]+\.)?[a-z][a-z0-9]*\.[a-z]", _UNCACHED),
+    (False, r"gemini|gemma|gpt-|llama|[sx]tral|deepseek|qwen|grok|nova-", _UNCACHED),
+)
+
+_FAMILIES_BY_PROVIDER = {
+    "anthropic": ("claude",),
+    "bedrock": ("claude", "nova"),
+    "openai": ("openai", "openai-breakpoints"),
+}
+_LITELLM_CLAUDE_BACKENDS = ("anthropic", "bedrock", "vertex_ai")
+_LITELLM_GEMINI_BACKENDS = ("gemini", "vertex_ai", "vertex_ai_beta")
+
+
+class ModelTable:
+    """The built-in table, behind the user's own rows."""
+
+    def __init__(self, own: Mapping[str, Model | str], *, opaque_is_claude: bool) -> None:
+        for pattern, facts in own.items():
+            if not isinstance(facts, Model) and not _built_in(str(facts), on_bedrock=True):
+                raise ConfigurationError(
+                    f"models[{pattern!r}]: {facts!r} is no known model; pass a Model(...)"
+                )
+        self._own = {pattern.lower(): facts for pattern, facts in own.items()}
+        self._opaque = _CLAUDE if opaque_is_claude else _UNCACHED
+
+    def target(self, request: Request, provider: Provider) -> Target:
+        if provider not in get_args(Provider):
+            raise ConfigurationError(f"provider={provider!r}: use one of {get_args(Provider)}")
+        name = as_sent(request).get("modelId" if provider == "bedrock" else "model")
+        name = str.__str__(name) if isinstance(name, str) else ""
+        if provider == "litellm":
+            return self._litellm_target(name, request.get("custom_llm_provider"))
+        # The anthropic SDK also reaches Bedrock, whose older models take fewer markers.
+        on_bedrock = provider == "bedrock" or (provider == "anthropic" and "anthropic." in name)
+        model = self._own_row(name, on_bedrock)
+        if model is None and provider == "anthropic" and "claude" not in name.lower():
+            model = _CLAUDE
+        model = model or _built_in(name, on_bedrock) or self._opaque
+        usable = model.family in _FAMILIES_BY_PROVIDER[provider]
+        return Target(provider, provider, name, model if usable else _UNCACHED)
+
+    def _litellm_target(self, name: str, backend: str | None) -> Target:
+        backend = (backend or _litellm_backend(name)).removesuffix("_converse")
+        bare_name = name.removeprefix(f"{backend}/").removeprefix("responses/")
+        on_bedrock = backend == "bedrock"
+        model = self._own_row(name, on_bedrock)
+        if model is None:
+            model = _built_in(bare_name, on_bedrock)
+            if model is None and backend == "azure":  # a deployment's name hides its model
+                model = Model("openai")
+            elif model is None:
+                model = _UNCACHED if backend in _LITELLM_GEMINI_BACKENDS else self._opaque
+            elif model.family == "claude" and backend not in _LITELLM_CLAUDE_BACKENDS:
+                model = _UNCACHED if self._opaque is _UNCACHED else model
+
+        if model.is_openai and backend in ("openai", "azure"):
+            return Target("litellm", backend, name, replace(model, family="openai"))
+        return Target("litellm", backend, name, model if model.family == "claude" else _UNCACHED)
+
+    def _own_row(self, name: str, on_bedrock: bool) -> Model | None:
+        for pattern, facts in self._own.items():
+            if fnmatchcase(name.lower(), pattern):
+                return facts if isinstance(facts, Model) else _built_in(facts, on_bedrock)
+        return None
+
+
+def _built_in(name: str, on_bedrock: bool) -> Model | None:
+    name = name.lower()
+    for bedrock_only, pattern, model in _TABLE:
+        if (on_bedrock or not bedrock_only) and re.search(pattern, name):
+            return model
+    return None
+
+
+def _litellm_backend(name: str) -> str:
+    prefix, slash, _ = name.partition("/")
+    if slash:
+        return prefix
+    if "anthropic." in name:
+        return "bedrock"
+    return "anthropic" if name.startswith("claude") else "openai"
