@@ -1,5 +1,60 @@
 """Single-flight, exact and semantic caching for Celery tasks, isolated by tenant."""
 
-from cache_middleware.context import bypass, refresh, session, tenant
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["bypass", "refresh", "session", "tenant"]
+from cache_middleware.celery.cache import TaskCache
+from cache_middleware.celery.task import CachedTask
+from cache_middleware.codec import register_type
+from cache_middleware.context import bypass, refresh, session, tenant
+from cache_middleware.errors import (
+    CacheError,
+    CacheUnavailableError,
+    ConfigurationError,
+    NoTenantError,
+    WorkerKillerError,
+)
+from cache_middleware.exact.cache import ToolResultCache
+from cache_middleware.flight.cache import SingleFlightRequestCache
+from cache_middleware.flight.caller import Outcome
+from cache_middleware.policy import Exact, Semantic, SingleFlight
+
+if TYPE_CHECKING:
+    from cache_middleware.semantic.embedder import Embedder, local_embedder, openai_embedder
+
+__all__ = [
+    "CacheError",
+    "CacheUnavailableError",
+    "CachedTask",
+    "ConfigurationError",
+    "Embedder",
+    "Exact",
+    "NoTenantError",
+    "Outcome",
+    "Semantic",
+    "SingleFlight",
+    "SingleFlightRequestCache",
+    "TaskCache",
+    "ToolResultCache",
+    "WorkerKillerError",
+    "bypass",
+    "local_embedder",
+    "openai_embedder",
+    "refresh",
+    "register_type",
+    "session",
+    "tenant",
+]
+
+# Imported on first use: most processes need neither numpy nor the providers' rules.
+_LAZY = {
+    "Embedder": "semantic.embedder",
+    "local_embedder": "semantic.embedder",
+    "openai_embedder": "semantic.embedder",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -7,6 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 Mode = Literal["refresh", "bypass"]
 
+# A task that starts its own successor would otherwise grow its header for ever.
+_MAX_ANCESTORS = 16
+
 
 class CallContext(NamedTuple):
     tenant: str | None = None
@@ -37,6 +40,14 @@ def refresh() -> AbstractContextManager[None]:
 def bypass() -> AbstractContextManager[None]:
     """Make the calls in the block neither read, join nor store."""
     return changed(mode="bypass")
+
+
+def tenant_or_current(name: str | None) -> str | None:
+    return current.get().tenant if name is None else _text("tenant", name)
+
+
+def leading(flight: str) -> AbstractContextManager[None]:
+    return changed(ancestors=(*current.get().ancestors[-_MAX_ANCESTORS:], flight))
 
 
 @contextmanager

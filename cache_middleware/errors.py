@@ -22,6 +22,17 @@ class CacheUnavailableError(CacheError):
     """The cache server did not do what was asked. Tasks never see this; invalidations do."""
 
 
+class NoTenantError(CacheError):
+    """Something that works within one tenant was asked for outside all of them."""
+
+    def __str__(self) -> str:
+        return "there is no tenant: use `with tenant(name)`, or set task_cache_default_tenant"
+
+
+class WorkerKillerError(CacheError):
+    """The final state of a call that was delivered again and again, and crashed every time."""
+
+
 def warn_once(message: str) -> None:
     """Log a message at most once an hour in this process. It must hold no prompt or result."""
     now = time.monotonic()

@@ -1,0 +1,1 @@
+"""The Celery side: the task mixin, waiting calls, the worker step and the sweeps."""

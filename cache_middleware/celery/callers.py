@@ -1,0 +1,84 @@
+"""The three ways into a task's body: a direct call, an eager call and a message."""
+
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+from celery.app.task import Context
+from celery.exceptions import Ignore, Retry, TaskPredicate
+from kombu import Producer
+
+from cache_middleware.celery.headers import WAITED
+from cache_middleware.celery.messages import Message, Recorder, take_message
+from cache_middleware.errors import is_interruption, warn_once
+from cache_middleware.flight.caller import Caller, Flight
+
+if TYPE_CHECKING:
+    from cache_middleware.celery.cache import TaskCache
+
+_SHORTEST_DELAY, _LONGEST_DELAY = 0.1, 1.0
+
+
+class DirectCaller(Caller):
+    def __init__(self, cache: "TaskCache") -> None:
+        super().__init__(cache.settings.lease, cache.settings.max_wait)
+        self._cache = cache
+
+    def is_own_fate(self, error: BaseException) -> bool:
+        return isinstance(error, TaskPredicate) or super().is_own_fate(error)
+
+    def wake(self, flight: Flight) -> None:
+        if room := self._cache.waiting_room:
+            room.wake(flight)
+
+
+class EagerCaller(DirectCaller):
+    place = "eager"
+    can_retry = True
+
+
+class QueuedCaller(DirectCaller):
+    """As a follower it gives its slot back, and its message comes again when the flight is over."""
+
+    place = "worker"
+    can_retry = True
+
+    def __init__(self, cache: "TaskCache", request: Context) -> None:
+        super().__init__(cache)
+        self._request, self._message = request, take_message(request)
+        self.id, self.attempt = request.id, request.retries or 0
+        self.waited = (request.headers or {}).pop(WAITED, None)  # a retry must not carry it on
+
+    def wait(self, flight: Flight) -> bool:
+        try:
+            is_sent_away = self._message is not None and self._send_away(self._message, flight)
+        except Exception as error:
+            if is_interruption(error):
+                raise
+            warn_once(f"A follower keeps its slot: the broker raised {type(error).__name__}.")
+            is_sent_away = False
+        if is_sent_away:
+            raise Ignore
+        self._message = None
+        return super().wait(flight)
+
+    def retry_delay(self, error: BaseException | None) -> float | None:
+        retry = error if isinstance(error, Retry) else self._request.get("cache_retry")
+        if retry is None or retry.sig is None or retry.sig.id != self.id:
+            return None
+        if isinstance(retry.when, datetime):
+            when = retry.when if retry.when.tzinfo else retry.when.replace(tzinfo=UTC)
+            return max(0.0, (when - datetime.now(UTC)).total_seconds())
+        return max(0.0, retry.when) if isinstance(retry.when, int | float) else 0.0
+
+    def _send_away(self, message: Message, flight: Flight) -> bool:
+        room, headers = self._cache.waiting_room, {WAITED: flight.serial}
+        with self._cache.app.producer_or_acquire() as producer:
+            if room:
+                recorder = Recorder(producer.channel)
+                message.publish(Producer(recorder), headers)
+                return recorder.envelope is not None and room.park(flight, recorder.envelope)
+            delay = min(max(flight.age / 4, _SHORTEST_DELAY), _LONGEST_DELAY)
+            headers["eta"] = (datetime.now(UTC) + timedelta(seconds=delay)).isoformat()
+            policy = self._cache.app.conf.task_publish_retry_policy
+            message.publish(producer, headers, retry=True, retry_policy=policy)
+            return True

@@ -1,0 +1,143 @@
+"""A plain `delay()` needs no trip through the broker if its result is stored or under way."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+from celery import Task
+from celery.app.task import Context
+from celery.backends.base import DisabledBackend
+from celery.backends.rpc import RPCBackend
+from celery.result import AsyncResult
+from kombu import Producer, serialization
+
+from cache_middleware import context
+from cache_middleware.celery import internals
+from cache_middleware.celery.headers import WAITED
+from cache_middleware.celery.messages import Recorder
+from cache_middleware.errors import CacheUnavailableError, is_interruption
+from cache_middleware.flight.caller import Caller, Flight
+from cache_middleware.flight.lookup import Answer, look
+from cache_middleware.pipeline import Call, Pipeline
+from cache_middleware.store.keyspace import Key
+
+if TYPE_CHECKING:
+    from cache_middleware.celery.cache import TaskCache
+
+# Options that change how a message travels or runs, but not what its caller gets.
+HARMLESS_OPTIONS = frozenset(
+    {"queue", "routing_key", "exchange", "priority", "compression", "retry", "retry_policy"}
+    | {"time_limit", "soft_time_limit", "argsrepr", "kwargsrepr"}
+)
+_HANDLERS = ("before_start", "on_success", "after_return")
+# These come out of the usual serializers as they went in.
+_UNCHANGED = frozenset({type(None), bool, int, str})
+_USUAL_SERIALIZERS = ("json", "msgpack", "pickle")
+
+
+def as_received(task: Task, args: Sequence[Any], kwargs: dict[str, Any]) -> Call | None:
+    """A call's arguments after the task's serializer. None where it cannot carry them."""
+    serializer = task.serializer
+    types = {*map(type, args), *map(type, kwargs.values())}
+    if types <= _UNCHANGED and serializer in _USUAL_SERIALIZERS:
+        return args, kwargs
+    try:
+        call = (
+            (args, kwargs)
+            if serializer == "pickle"
+            else internals.dumped_arguments(task, args, kwargs)
+        )
+        content_type, encoding, data = serialization.dumps(call, serializer)
+        args, kwargs = serialization.loads(data, content_type, encoding, accept=[content_type])
+    except Exception as error:
+        if is_interruption(error):
+            raise
+        return None
+    return args, kwargs
+
+
+class Shortcuts:
+    """What one task may do at the caller. Whatever is in doubt goes to a worker."""
+
+    def __init__(self, task: Task, pipeline: Pipeline, cache: "TaskCache") -> None:
+        self._task, self._pipeline, self._cache = task, pipeline, cache
+        conf, policy = cache.app.conf, pipeline.plan.policy
+        self._has_result = not (task.ignore_result or isinstance(task.backend, DisabledBackend))
+        # A follower that no worker sees gets a bare result: no event, no expiry, no extras.
+        self._may_follow = bool(cache.waiting_room and self._has_result) and not (
+            task.expires or conf.result_extended or conf.task_send_sent_event
+        )
+        self.are_possible = (
+            bool(policy.ttl or self._may_follow)
+            and policy.vary is None
+            and "auth" not in (task.serializer, conf.task_serializer, conf.result_serializer)
+            and not isinstance(task.backend, RPCBackend)
+            and all(getattr(type(task), name) is getattr(Task, name) for name in _HANDLERS)
+        )
+        self._caller = Caller(lease=0, max_wait=0)
+        self._caller.place = "caller"
+
+    def take(
+        self, args: Sequence[Any], kwargs: dict[str, Any], publish: Callable[..., AsyncResult]
+    ) -> AsyncResult | None:
+        """`publish` is the call's own apply_async, with room for more options."""
+        store = self._pipeline.store
+        try:
+            key = self._key(args, kwargs)
+            found = key and look(
+                store, key, self._caller, may_follow=self._may_follow, may_lead=False
+            )
+        except CacheUnavailableError:
+            return None  # the worker meets it too, and reports it
+        if isinstance(found, Flight):
+            return self._follow(found, publish)
+        if key and isinstance(found, Answer):
+            try:
+                return self._finished(found, args, kwargs)
+            except Exception as error:
+                if is_interruption(error):
+                    raise
+                store.counter.count(key.space, key.task, found.outcome.value, -1)
+        return None
+
+    def _key(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Key | None:
+        plan = self._pipeline.plan
+        if context.current.get().mode or not (call := as_received(self._task, args, kwargs)):
+            return None
+        try:
+            key = self._pipeline.admit(plan.parameters.bind(*call))
+        except TypeError:
+            return None
+        if not isinstance(key, Key):
+            return None
+        workers_version = self._pipeline.store.roster.view().versions.get(plan.task, plan.version)
+        return key if workers_version == plan.version else None
+
+    def _finished(self, answer: Answer, args: Sequence[Any], kwargs: dict[str, Any]) -> AsyncResult:
+        task, parent = self._task, self._cache.app.current_worker_task
+        result = task.AsyncResult(str(uuid4()))
+        result.ignored, result.cache_outcome = task.ignore_result, answer.outcome
+        if self._has_result:
+            request = Context(
+                id=result.id,
+                task=task.name,
+                args=args,
+                kwargs=kwargs,
+                headers={},
+                parent_id=parent and parent.request.id,
+                cache_outcome=answer.outcome,
+            )
+            internals.preload(result, self._cache.results.write_new(task, answer.value, request))
+        if parent:
+            parent.add_trail(result)
+        return result
+
+    def _follow(self, flight: Flight, publish: Callable[..., AsyncResult]) -> AsyncResult:
+        """The call's whole message is saved, in case it has to run after all."""
+        room = self._cache.waiting_room
+        with self._cache.app.producer_or_acquire() as producer:
+            recorder = Recorder(producer.channel)
+            result = publish(producer=Producer(recorder), headers={WAITED: flight.serial})
+            if not (room and recorder.envelope and room.park(flight, recorder.envelope, result.id)):
+                recorder.publish_after_all()
+        return result

@@ -1,0 +1,71 @@
+"""Connects to Celery's signals on import, so that even a forgotten `TaskCache` is noticed."""
+
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+from celery import Celery, Task, signals
+
+from cache_middleware.celery import headers, internals, messages
+from cache_middleware.celery.task import SWEEP_TASK, CachedTask, has_policy
+from cache_middleware.errors import ConfigurationError
+from cache_middleware.pipeline import Pipeline
+from cache_middleware.policy import SingleFlight
+
+if TYPE_CHECKING:
+    from cache_middleware.celery.cache import TaskCache
+
+caches: "WeakSet[TaskCache]" = WeakSet()
+
+
+def checked_pipelines(app: Celery) -> list[Pipeline]:
+    """The pipeline of each cached task. Raises ConfigurationError on a wrong option or setting."""
+    cache = getattr(app, "task_cache", None)
+    tasks = [task for task in app.tasks.values() if has_policy(task)]
+    if cache is None:
+        for task in tasks:
+            if isinstance(task.cache, SingleFlight) and not _is_copy_from_another_app(task):
+                raise ConfigurationError(f"task {task.name} has cache=, so add TaskCache(app)")
+        return []
+    cache.store  # noqa: B018 - building it checks the settings
+    pipelines = []
+    for task in tasks:
+        if isinstance(task, CachedTask):
+            pipelines.append(task.cache_pipeline)
+        elif isinstance(task.cache, SingleFlight):  # any other `cache` is that class's own affair
+            raise ConfigurationError(
+                f"task {task.name} has cache=, but its class does not inherit CachedTask. Make its "
+                "base inherit cache_middleware.CachedTask, and make TaskCache(app) before the task"
+            )
+    return [pipeline for pipeline in pipelines if pipeline]
+
+
+def check_at_start(sender: Any, **_: Any) -> None:
+    try:
+        checked_pipelines(sender.app)
+    except ConfigurationError as error:
+        raise SystemExit(f"cache_middleware: {error}") from None  # a signal swallows all others
+
+
+def schedule_sweep(sender: Any, **_: Any) -> None:
+    """Only now, so that the user's own beat_schedule neither hides ours nor is hidden by it."""
+    if cache := getattr(sender.app, "task_cache", None):
+        interval, queue = cache.settings.sweep_interval, cache.settings.sweep_queue
+        options = {"expires": interval} | ({"queue": queue} if queue else {})
+        entry = {"task": SWEEP_TASK, "schedule": interval, "options": options}
+        sender.scheduler.update_from_dict({SWEEP_TASK: entry})
+
+
+def _is_copy_from_another_app(task: Task) -> bool:
+    """Celery copies every task into every app, including those that want no cache."""
+    twins = (cache.app.tasks.get(task.name) for cache in caches)
+    return any(getattr(twin, "cache", None) is task.cache for twin in twins)
+
+
+signals.worker_init.connect(check_at_start)
+signals.beat_init.connect(check_at_start)
+signals.beat_init.connect(schedule_sweep)
+signals.before_task_publish.connect(headers.stamp_message)
+signals.task_received.connect(messages.keep_message)
+signals.task_prerun.connect(headers.enter_task)
+signals.task_postrun.connect(headers.leave_task)
+internals.record_outcomes_with_results()

@@ -1,0 +1,98 @@
+"""The worker step: it wakes followers, and tells callers which versions the workers run."""
+
+import threading
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from celery import bootsteps
+from celery.app.task import Context
+
+from cache_middleware.celery.startup import checked_pipelines
+from cache_middleware.celery.waiting import LOOK_AGAIN_AFTER, WaitingRoom
+from cache_middleware.errors import CacheUnavailableError, warn_once
+from cache_middleware.flight.caller import Flight
+from cache_middleware.flight.lookup import Answer, count_served, peek
+
+if TYPE_CHECKING:
+    from cache_middleware.celery.cache import TaskCache
+
+_ANNOUNCE_INTERVAL = 2.0
+_FOLLOWERS_PER_BATCH = 100
+_BYTES_PER_BATCH = 4 * 1024 * 1024
+
+
+class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
+    """A thread of the worker's main process, so that neither a busy pool nor Redis holds it up.
+
+    Every worker serves every flight, and needs nothing of its leader. That is also how a dead
+    leader is noticed: its followers go back to their queues, and the first one takes over.
+    """
+
+    requires = ("celery.worker.components:Pool",)
+
+    def __init__(self, worker: Any, **options: Any) -> None:
+        super().__init__(worker, **options)
+        self._cache: TaskCache = worker.app.task_cache
+        self._stopped = threading.Event()
+        self._announced_at = 0.0
+        # Before any task runs, and before the fork, so that every child has the same versions.
+        self._pipelines = checked_pipelines(worker.app)
+        self._versions = {each.plan.task: each.plan.version for each in self._pipelines}
+
+    def start(self, worker: Any) -> None:
+        self._announce()
+        threading.Thread(target=self._run, name="cache-waker", daemon=True).start()
+
+    def stop(self, worker: Any) -> None:
+        self._stopped.set()
+
+    terminate = stop
+
+    def _run(self) -> None:
+        room = self._cache.waiting_room
+        while not self._stopped.is_set():
+            if time.monotonic() > self._announced_at + _ANNOUNCE_INTERVAL:
+                self._announce()
+            if not (room and self._serve_due(room)):
+                self._stopped.wait(LOOK_AGAIN_AFTER)
+
+    def _announce(self) -> None:
+        self._announced_at = time.monotonic()
+        with suppress(CacheUnavailableError):
+            self._cache.store.roster.announce(self._versions)
+
+    def _serve_due(self, room: WaitingRoom) -> bool:
+        try:
+            for flight, has_plain in room.await_due():
+                self._serve(room, flight, has_plain)
+        except Exception as error:  # this thread must outlive anything
+            warn_once(f"Followers wait until the broker is back: {type(error).__name__}.")
+            return False
+        return True
+
+    def _serve(self, room: WaitingRoom, flight: Flight, has_plain: bool) -> None:
+        """Whatever goes wrong, a follower that goes through its queue again is still right."""
+        try:
+            found = peek(self._cache.store, flight, want_value=has_plain)
+            if isinstance(found, Flight):
+                return
+            if found and flight.key.task in self._versions:
+                self._answer(room, flight, found)
+        except Exception as error:
+            warn_once(f"Followers of {flight.key.task} are queued again: {type(error).__name__}.")
+        room.release(flight)
+
+    def _answer(self, room: WaitingRoom, flight: Flight, answer: Answer) -> None:
+        from celery.worker.state import revoked  # callers need not import the worker
+
+        task = self._cache.app.tasks[flight.key.task]
+        most = max(1, min(_FOLLOWERS_PER_BATCH, _BYTES_PER_BATCH // answer.size))
+        _, ids = room.dismiss(flight, [], [], most)
+        while ids:
+            answered = [id for id in ids if id not in revoked]
+            requests = [Context(id=id, headers={}, cache_outcome=answer.outcome) for id in answered]
+            self._cache.results.write_awaited(task, answer.value, requests)
+            served, ids = room.dismiss(flight, answered, list({*ids} - {*answered}), most)
+            if served:
+                count_served(self._cache.store, flight, served)

@@ -1,0 +1,1 @@
+"""Exact results, by a key that digests the whole call."""

@@ -1,0 +1,1 @@
+"""Single-flight: one leader runs, under a renewed lease, and its followers share the outcome."""

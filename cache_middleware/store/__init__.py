@@ -1,0 +1,1 @@
+"""Redis: connections, the keyspace, quotas and statistics."""

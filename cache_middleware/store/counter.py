@@ -1,0 +1,61 @@
+"""Counts what the scripts on a call's way did not. It never raises."""
+
+import collections
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from cache_middleware.errors import CacheUnavailableError
+from cache_middleware.forks import restart_after_fork
+from cache_middleware.reasons import warn_uncached
+from cache_middleware.store.breaker import Breaker
+from cache_middleware.store.keyspace import Space
+from cache_middleware.store.scripts import Script
+
+_COUNT = Script("store/count", when_full=True)
+_MAX_OWED = 10_000
+
+
+class Counter:
+    def __init__(self, run: Callable[[Script, Space, dict[str, Any]], Any], breaker: Breaker):
+        self._run = run
+        self.start_anew()
+        breaker.on_recovery.append(self._pay)
+        restart_after_fork(self)
+
+    def start_anew(self) -> None:
+        self._owed: collections.Counter[tuple[Space, str, str, str | None]] = collections.Counter()
+
+    def count(
+        self,
+        space: Space,
+        task: str,
+        outcome: str,
+        amount: int = 1,
+        *,
+        reason: str | None = None,
+        credits: Mapping[str, int] | None = None,
+    ) -> None:
+        """Calls that the server cannot be told about are counted when it is back."""
+        args = {"task": task, "outcome": outcome, "amount": amount, "reason": reason}
+        try:
+            self._run(_COUNT, space, args | {"credits": credits})
+        except CacheUnavailableError:
+            debt = space, task, outcome, reason
+            if debt in self._owed or len(self._owed) < _MAX_OWED:
+                self._owed[debt] += amount
+
+    def add(self, space: Space, task: str, counters: Mapping[str, int]) -> None:
+        """Add to counters that are not outcomes, such as tokens."""
+        with suppress(CacheUnavailableError):
+            self._run(_COUNT, space, {"task": task, "counters": counters})
+
+    def note(self, space: Space, task: str, reason: str, detail: str) -> None:
+        """Warn of a fault that left a call an ordinary miss, and count it under `uncached` too."""
+        warn_uncached(task, reason, detail)
+        self.add(space, task, {"uncached": 1, f"reason:{reason}": 1})
+
+    def _pay(self) -> None:
+        owed, self._owed = self._owed, collections.Counter()
+        for (space, task, outcome, reason), amount in list(owed.items()):
+            self.count(space, task, outcome, amount, reason=reason)

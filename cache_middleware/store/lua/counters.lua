@@ -1,0 +1,56 @@
+-- uses: store/space
+-- A tenant's statistics, written in the same step as what they count.
+--
+--   stats    hash    name, listed; and <task> \31 <counter> -> count
+--   minutes  string  the last hour, a slot a minute: the minute, then a u32 for each outcome
+--   recent   list    the latest calls, newest first
+
+local stats = space .. 'stats'
+local HOUR, RECENT_CALLS = 3600000, 25
+
+-- Also lists the tenant with the fleet each hour, in case the ledger has lost it.
+local function keep_stats()
+  call('PEXPIRE', stats, WEEK)
+  local hour = digits(now / HOUR)
+  if call('HGET', stats, 'listed') ~= hour then
+    call('HSET', stats, 'listed', hour)
+    report = report or tonumber(call('HGET', book, 'claimed')) or 0
+  end
+  if args.tenant ~= '' then call('HSETNX', stats, 'name', args.tenant) end
+end
+
+local function add(task, counter, amount)
+  if call('HINCRBY', stats, task .. '\31' .. counter, digits(amount)) == amount then keep_stats() end
+end
+
+local function add_to_minute(outcome, amount)
+  local columns = {hit = 1, semantic_hit = 2, shared = 3, miss = 4, uncached = 5}
+  local minutes, minute = space .. 'minutes', math.floor(now / 60000)
+  local slot = minute % 60 * 192
+  local function increase()
+    return call('BITFIELD', minutes, 'SET', 'u32', digits(slot), digits(minute), 'OVERFLOW', 'SAT',
+      'INCRBY', 'u32', digits(slot + 32 * columns[outcome]), digits(amount))[1]
+  end
+  if increase() ~= minute then
+    call('SETRANGE', minutes, slot / 8 + 4, string.rep('\0', 20))
+    increase()
+    call('PEXPIRE', minutes, HOUR)
+    keep_stats()
+  end
+end
+
+-- Counts `amount` calls of args.task. Each saved what `credits` lists; -1 takes one back.
+local function count(outcome, amount, credits, reason)
+  if args.quiet then return end
+  add(args.task, outcome, amount)
+  add_to_minute(outcome, amount)
+  for counter, saved in pairs(credits or {}) do add(args.task, counter, saved * amount) end
+  if reason then add(args.task, 'reason:' .. reason, amount) end
+  if amount < 0 then return end
+
+  local recent = space .. 'recent'
+  local record = {now, args.task, outcome, amount, args.place or '', args.call or '', reason or ''}
+  local length = call('LPUSH', recent, cmsgpack.pack(record))
+  if length > 2 * RECENT_CALLS then call('LTRIM', recent, 0, RECENT_CALLS) end
+  if length <= RECENT_CALLS or length > 2 * RECENT_CALLS then call('PEXPIRE', recent, 24 * HOUR) end
+end

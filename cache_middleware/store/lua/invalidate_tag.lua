@@ -1,0 +1,18 @@
+-- uses: store/quota
+-- One step of invalidating a tag. The first sets a fence that ends all of its rows at once;
+-- the others only free memory and count.
+-- args: tag, first.  Reply: live entries dropped, whether more is left.
+
+local tag = space .. 't:' .. args.tag
+if args.first and call('EXISTS', tag) == 1 then
+  call('ZADD', tag, 'GT', digits(next_serial()), 'fence')
+  keep(book, now + LAPSE_GRACE)
+end
+
+local fence = call('ZSCORE', tag, 'fence')
+local more = fence and drop_up_to(tag, tonumber(fence) - 1)
+if not more then
+  call('ZREM', tag, 'fence')
+  if dropped.bytes > 0 then claim(true) end
+end
+return reply(dropped.entries, more and 1 or 0)

@@ -1,0 +1,112 @@
+"""One Redis, Sentinel group or Cluster, behind short timeouts and a breaker."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import msgpack
+from redis import Redis, RedisCluster, exceptions
+from redis.cluster import ClusterNode
+from redis.connection import AbstractConnection
+
+from cache_middleware.errors import CacheUnavailableError
+from cache_middleware.forks import restart_after_fork
+from cache_middleware.store.address import Address
+from cache_middleware.store.breaker import Breaker
+from cache_middleware.store.scripts import Script
+
+_FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
+_OUTAGES = (exceptions.ReadOnlyError, exceptions.ClusterDownError, exceptions.MasterDownError)
+
+
+class Server:
+    """Every failure leaves here as CacheUnavailableError. Nothing connects before first use."""
+
+    def __init__(self, address: Address, timeout: float = 1) -> None:
+        self.address = address
+        self.breaker = Breaker(self._probe)
+        self._timeout = timeout
+        self._cluster_nodes: list[tuple[str, int]] = []
+        self.start_anew()
+        restart_after_fork(self)
+
+    def start_anew(self) -> None:
+        self._client: Redis | RedisCluster | None = None
+        self._idle: list[AbstractConnection] = []
+
+    def run(
+        self, script: Script, key: str, args: Mapping[str, Any], *blobs: bytes, insist: bool = False
+    ) -> Any:
+        """The script gets `key` as KEYS[1], `args` packed as ARGV[1], and then the blobs."""
+        packer = msgpack.Packer(use_bin_type=False, unicode_errors="replace", buf_size=512)
+        tail = (1, key, packer.pack(args), *blobs)
+        try:
+            return self.call("EVALSHA", script.sha, *tail, insist=insist)
+        except CacheUnavailableError as error:
+            if not isinstance(error.__cause__, exceptions.NoScriptError):
+                raise
+        return self.call("EVAL", script.source, *tail, insist=insist)
+
+    def call(self, *command: Any, insist: bool = False) -> Any:
+        """With `insist`, try even while the breaker is open."""
+        if not insist:
+            self.breaker.check()
+        try:
+            client = self._client or self._connect()
+            if isinstance(client, RedisCluster):
+                return client.execute_command(*command)
+            return self._exchange(client, command)
+        except _FAILURES as error:
+            raise self._failure(error) from error
+
+    @contextmanager
+    def client(self) -> Iterator[Any]:
+        """redis-py's own client, for pipelines and other work off the way of a call."""
+        try:
+            yield self._client or self._connect()
+        except _FAILURES as error:
+            raise self._failure(error) from error
+
+    def _exchange(self, client: Redis, command: tuple[Any, ...]) -> Any:
+        """Uses a bare connection: the client's layers cost more than the round trip itself."""
+        while True:
+            try:
+                connection, was_idle = self._idle.pop(), True
+            except IndexError:
+                pool = client.connection_pool
+                connection, was_idle = pool.connection_class(**pool.connection_kwargs), False
+            try:
+                connection.send_command(*command)
+                reply = connection.read_response()
+            except exceptions.ResponseError:
+                self._idle.append(connection)
+                raise
+            except exceptions.ConnectionError:
+                if not was_idle:  # an idle one may just have been closed by the server
+                    raise
+            else:
+                self._idle.append(connection)
+                return reply
+
+    def _connect(self) -> Redis | RedisCluster:
+        client: Redis | RedisCluster = self.address.client(self._timeout)
+        if self._cluster_nodes or client.info("cluster").get("cluster_enabled"):  # type: ignore[union-attr]
+            options = self.address.client_options(self._timeout)
+            options.pop("db", None)
+            known = [ClusterNode(host, port) for host, port in self._cluster_nodes]
+            client = RedisCluster(startup_nodes=known, require_full_coverage=False, **options)
+            self._cluster_nodes = [(node.host, node.port) for node in client.get_nodes()]
+        self._client = client
+        return client
+
+    def _probe(self) -> None:
+        with self.client() as client:
+            client.ping()
+
+    def _failure(self, error: BaseException) -> CacheUnavailableError:
+        cause = f"{type(error).__name__}: {error}"
+        is_refusal = isinstance(error, exceptions.ResponseError) and not isinstance(error, _OUTAGES)
+        if not is_refusal:
+            self.start_anew()  # after a failover, only a new connection finds the new primary
+            self.breaker.open(cause)
+        return CacheUnavailableError(cause)

@@ -1,0 +1,119 @@
+"""Reads what lua/counters.lua has counted."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from itertools import islice
+from typing import Any
+
+from cache_middleware.store.keyspace import NO_TENANT_ID, Space
+from cache_middleware.store.store import Store
+
+_TENANTS_PER_PIPELINE = 500
+
+
+@dataclass(frozen=True)
+class Stats(Mapping[str, Any]):
+    """Each call counts once, under its outcome. Read as `stats.hits` or `stats["hits"]`."""
+
+    hits: int = 0
+    semantic_hits: int = 0
+    shared: int = 0
+    misses: int = 0
+    uncached: int = 0
+    evictions: int = 0
+    entries: int = 0
+    bytes: int = 0
+    seconds_saved: float = 0
+    uncached_reasons: dict[str, int] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return (each.name for each in fields(self))
+
+    def __len__(self) -> int:
+        return len(fields(self))
+
+
+@dataclass(frozen=True)
+class TenantRecord:
+    space: Space
+    name: str | None  # None for the calls that had no tenant
+    counters: dict[str, Counter[str]]  # by task
+    entries: int
+    bytes: int
+    max_bytes: int
+    max_entries: int | None
+
+
+def read_stats(store: Store, tenant: str | None = None, task: str | None = None) -> Stats:
+    """One tenant's statistics, or with None the sum over all."""
+    spaces = store.spaces() if tenant is None else [store.keyspace.of(tenant)]
+    return summarize(read_tenants(store, spaces), task)
+
+
+def summarize(records: Iterable[TenantRecord], task: str | None = None) -> Stats:
+    """The sum over tenants. Entries and bytes are a tenant's, whatever the task."""
+    total: Counter[str] = Counter()
+    entries = size = 0
+    for record in records:
+        entries, size = entries + record.entries, size + record.bytes
+        for name, counters in record.counters.items():
+            if task in (None, name):
+                total.update(counters)
+    return Stats(
+        hits=total["hit"],
+        semantic_hits=total["semantic_hit"],
+        shared=total["shared"],
+        misses=total["miss"],
+        uncached=total["uncached"],
+        evictions=total["evictions"],
+        entries=entries,
+        bytes=size,
+        seconds_saved=total["saved_micros"] / 1e6,
+        uncached_reasons=_below("reason:", total),
+    )
+
+
+def read_tenants(store: Store, spaces: Iterable[Space]) -> Iterator[TenantRecord]:
+    spaces = iter(spaces)
+    while batch := list(islice(spaces, _TENANTS_PER_PIPELINE)):
+        with store.server.client() as client:
+            pipeline = client.pipeline(transaction=False)
+            for space in batch:
+                pipeline.hgetall(space.prefix + "stats")
+                pipeline.hmget(space.prefix + "book", "entries", "bytes")
+                pipeline.hmget(space.prefix + "quota", "bytes", "entries", "name")
+            replies = pipeline.execute()
+        for index, space in enumerate(batch):
+            yield _record(store, space, *replies[3 * index : 3 * index + 3])
+
+
+def _record(
+    store: Store, space: Space, stats: dict[bytes, bytes], use: list[Any], quota: list[Any]
+) -> TenantRecord:
+    counters: dict[str, Counter[str]] = {}
+    for name, count in stats.items():
+        task, separator, counter = name.decode().partition("\x1f")
+        if separator:
+            counters.setdefault(task, Counter())[counter] = int(count)
+    shown_name = space.name or (stats.get(b"name") or quota[2] or b"").decode()
+    return TenantRecord(
+        space,
+        name=None if space.id == NO_TENANT_ID else shown_name,
+        counters=counters,
+        entries=int(use[0] or 0),
+        bytes=int(use[1] or 0),
+        max_bytes=int(quota[0]) if quota[0] else store.limits.max_bytes,
+        max_entries=int(quota[1]) if quota[1] else store.limits.max_entries,
+    )
+
+
+def _below(prefix: str, counters: Mapping[str, int]) -> dict[str, int]:
+    return {
+        name.removeprefix(prefix): count
+        for name, count in counters.items()
+        if name.startswith(prefix) and count
+    }

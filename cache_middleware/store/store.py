@@ -1,0 +1,163 @@
+"""Runs scripts in a tenant's space, and keeps the fleet's total under its cap."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from cache_middleware import checks
+from cache_middleware.errors import CacheUnavailableError
+from cache_middleware.store.address import Address
+from cache_middleware.store.counter import Counter
+from cache_middleware.store.keyspace import Keyspace, Space
+from cache_middleware.store.roster import Roster
+from cache_middleware.store.scripts import Script
+from cache_middleware.store.server import Server
+
+MB = 1024 * 1024
+# Lua copies and hashes every string that it touches, so larger values go around it.
+_LARGE_VALUE = 32 * 1024
+_UPLOAD_MILLISECONDS = 60_000
+_STALE_CLAIMS_PER_WRITE = 4
+
+_LEDGER = Script("store/ledger", when_full=True)
+_TIDY = Script("store/tidy", when_full=True)
+_ROOM = Script("store/room")
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_bytes: int = 256 * MB
+    max_entries: int | None = None
+    max_total_bytes: int = 1024 * MB
+    max_value_bytes: int = 16 * MB
+    keep_after_restart: bool = False
+
+    def __post_init__(self) -> None:
+        checks.flag("keep_after_restart", self.keep_after_restart)
+        for name in ("max_bytes", "max_total_bytes", "max_value_bytes"):
+            checks.count(name, getattr(self, name))
+        if self.max_entries is not None:
+            checks.count("max_entries", self.max_entries)
+
+
+class Upload(NamedTuple):
+    """How a value reaches the script that keeps it."""
+
+    inline: bytes = b""
+    large: int | None = None  # its size, where it is on the server already
+    refusal: str | None = None
+
+
+class Tidied(NamedTuple):
+    rows: int
+    entries: int
+
+
+def to_ms(seconds: float) -> int:
+    return round(seconds * 1000)
+
+
+def new_token() -> str:
+    return os.urandom(12).hex()
+
+
+class Store:
+    def __init__(self, address: Address, prefix: str, limits: Limits) -> None:
+        self.server = Server(address)
+        self.keyspace = Keyspace(prefix)
+        self.limits = limits
+        self.roster = Roster(self.server, self.keyspace.fleet)
+        self.counter = Counter(self.run, self.server.breaker)
+        # The arguments of every script that may keep a value.
+        self.quota_args = {
+            "max_bytes": limits.max_bytes,
+            "max_entries": limits.max_entries,
+            "max_total_bytes": limits.max_total_bytes,
+        }
+
+    def run(
+        self,
+        script: Script,
+        space: Space,
+        args: dict[str, Any],
+        *blobs: bytes,
+        insist: bool = False,
+    ) -> list[Any]:
+        """Run a script built on lua/space.lua, and pass its claim on to the ledger."""
+        claim, *reply = self._run(script, space, args, *blobs, insist=insist)
+        if claim is not None:
+            with suppress(CacheUnavailableError):  # the script's work is done; a sweep catches up
+                self._hold_total(self._report(space, claim))
+        return reply
+
+    def upload(self, space: Space, token: str, value: bytes, ttl: float) -> Upload:
+        if len(value) > self.limits.max_value_bytes:
+            return Upload(refusal="too_large")
+        if len(value) < _LARGE_VALUE:
+            return Upload(inline=value)
+        [refusal] = self.run(_ROOM, space, {"size": len(value), "ttl": ttl, **self.quota_args})
+        if refusal:
+            return Upload(refusal=refusal.decode())
+        self.server.call("SET", f"{space.prefix}v:{token}", value, "PX", _UPLOAD_MILLISECONDS)
+        return Upload(large=len(value))
+
+    def download(self, space: Space, token: bytes, value: bytes | int) -> bytes | None:
+        """The bytes behind a reply of `value_of`. None where they have just been dropped."""
+        if isinstance(value, bytes):
+            return value
+        large: bytes | None = self.server.call("GET", f"{space.prefix}v:{token.decode()}")
+        return large
+
+    def tidy(self, space: Space, *, purge: bool = False) -> Tidied:
+        """Drop what has expired or died, in small steps, and evict down to the quota."""
+        tidied, excess = self._tidy(space, purge=purge)
+        self._hold_total(excess)
+        return tidied
+
+    def spaces(self) -> Iterator[Space]:
+        """Every tenant that has entries or was used in the last week."""
+        with self.server.client() as client:
+            listed = {
+                id for id, _ in client.zscan_iter(self.keyspace.fleet + "tenants", count=1000)
+            }
+        return (self.keyspace.by_id(id.decode()) for id in sorted(listed))
+
+    def _run(
+        self, script: Script, space: Space, args: dict[str, Any], *blobs: bytes, insist: bool
+    ) -> list[Any]:
+        args["tenant"] = space.name
+        if self.limits.keep_after_restart:
+            args["keep_after_restart"] = True
+        reply: list[Any] = self.server.run(script, space.prefix, args, *blobs, insist=insist)
+        return reply
+
+    def _tidy(
+        self, space: Space, *, purge: bool = False, down_to: int | None = None
+    ) -> tuple[Tidied, list[Any] | None]:
+        rows = entries = 0
+        while True:
+            step = purge and ("next" if rows else "first")
+            args = {"purge": step, "down_to": down_to, **self.quota_args}
+            claim, dropped, live, more, gone = self._run(_TIDY, space, args, insist=True)
+            rows, entries = rows + dropped, entries + live
+            if not more:
+                return Tidied(rows, entries), self._report(space, claim, gone=bool(gone))
+
+    def _report(self, space: Space, claim: int, *, gone: bool = False) -> list[Any] | None:
+        args = {"id": space.id, "bytes": claim, "gone": gone, **self.quota_args}
+        excess: list[Any] | None = self.server.run(_LEDGER, self.keyspace.fleet, args, insist=True)
+        return excess
+
+    def _hold_total(self, excess: list[Any] | None) -> None:
+        """Claims that expiry may have emptied are measured again; then the largest tenant pays."""
+        measurements_left = _STALE_CLAIMS_PER_WRITE
+        while excess:
+            over, largest, claim, stale = excess
+            if stale and measurements_left:
+                measurements_left -= 1
+                _, excess = self._tidy(self.keyspace.by_id(stale.decode()))
+            else:
+                down_to = max(0, (claim - over) * 31 // 32)  # leaves room for its claim ahead
+                _, excess = self._tidy(self.keyspace.by_id(largest.decode()), down_to=down_to)

@@ -1,0 +1,69 @@
+"""Invalidations, purges, quotas and sweeps. Each raises if the server did not do all of it."""
+
+import json
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from cache_middleware import checks
+from cache_middleware.store.keyspace import Space
+from cache_middleware.store.scripts import Script
+from cache_middleware.store.store import Store
+
+_INVALIDATE_CALL = Script("store/invalidate_call", when_full=True)
+_INVALIDATE_TAG = Script("store/invalidate_tag", when_full=True)
+_WEEK = 7 * 86_400
+
+# The keys of a tenant that no row owns.
+RECORDS = ["stats", "minutes", "recent", "quota"]
+
+
+def invalidate_call(store: Store, space: Space, call: str) -> int:
+    """Drop a call's entries and fence its flights. Returns how many entries could still answer."""
+    return _in_steps(store, _INVALIDATE_CALL, space, {"call": call})
+
+
+def invalidate_tag(store: Store, space: Space, tag: str) -> int:
+    return _in_steps(store, _INVALIDATE_TAG, space, {"tag": tag})
+
+
+def purge(store: Store, space: Space) -> int:
+    """Leave nothing of a tenant: no entry, flight, statistic, record or quota."""
+    entries = store.tidy(space, purge=True).entries
+    store.server.call("UNLINK", *(space.prefix + name for name in RECORDS), insist=True)
+    store.tidy(space)  # finds it gone, and takes it off the ledger
+    return entries
+
+
+def set_quota(store: Store, space: Space, max_bytes: int | None, max_entries: int | None) -> None:
+    """Replace a tenant's quota, and evict down to it. None means the default."""
+    wanted = {"bytes": max_bytes, "entries": max_entries}
+    quota = {what: checks.count(f"max_{what}", n) for what, n in wanted.items() if n is not None}
+    with store.server.client() as client:
+        if quota:
+            client.hset(space.prefix + "quota", mapping=quota | {"name": space.name})
+        if unset := wanted.keys() - quota.keys():
+            client.hdel(space.prefix + "quota", *unset, *([] if quota else ["name"]))
+    store.tidy(space)
+
+
+def sweep(store: Store, progress: Callable[[list[Space]], Iterable[Space]] = iter) -> int:
+    """Drop what expiry has left behind, tenant by tenant. Returns how many rows went."""
+    started, spaces = time.time(), list(store.spaces())
+    rows = sum(store.tidy(space).rows for space in progress(spaces))
+    summary = {
+        "at": started,
+        "seconds": time.time() - started,
+        "tenants": len(spaces),
+        "rows": rows,
+    }
+    store.server.call("SET", store.keyspace.fleet + "sweep", json.dumps(summary), "EX", _WEEK)
+    return rows
+
+
+def _in_steps(store: Store, script: Script, space: Space, args: dict[str, Any]) -> int:
+    total, more = store.run(script, space, args | {"first": True}, insist=True)
+    while more:
+        entries, more = store.run(script, space, args, insist=True)
+        total += entries
+    return int(total)

@@ -1,0 +1,75 @@
+"""A decorated task on real workers."""
+
+import pytest
+from celery import group
+
+from cache_middleware import tenant
+from worker.local import wait_until
+
+pytestmark = pytest.mark.deployment("tests.apps.basics", workers=2, concurrency=2, shared=True)
+
+
+@pytest.fixture(autouse=True)
+def acme():
+    with tenant("acme"):
+        yield
+
+
+@pytest.mark.parametrize("name", ["held", "held_once"])
+@pytest.mark.parametrize("way", ["delay", "group"])
+def test_200_equal_calls_share_one_run_and_hold_nothing_up(celery_setup, name, way):
+    tasks = celery_setup.tasks
+    task = getattr(tasks, name)
+    if way == "delay":
+        results = [task.delay("x") for _ in range(200)]
+    else:
+        results = group(task.s("x") for _ in range(200)).delay().results
+
+    assert tasks.unrelated.delay().get(timeout=30) == "done"
+    wait_until(lambda: "199 waiting" in task.explain("x").reason)
+    assert not any(result.ready() for result in results)
+    celery_setup.release("gate")
+
+    assert [result.get(timeout=30) for result in results] == ["x"] * 200
+    assert len({result.id for result in results}) == 200
+    assert len(celery_setup.runs("x")) == 1
+    wait_until(lambda: tasks.cache.stats("acme").shared == 199)
+    assert tasks.cache.stats("acme").misses == 1
+    assert sorted(map(tasks.cache.outcome, results)) == ["miss"] + ["shared"] * 199
+
+
+def test_every_way_of_passing_the_same_arguments_is_one_run(celery_setup):
+    add = celery_setup.tasks.add
+    assert add.delay(1).get(timeout=30) == 3
+    assert add.delay(a=1).get(timeout=30) == 3
+    assert add.apply_async((1, 2), countdown=0.01).get(timeout=30) == 3
+    assert add(b=2, a=1) == 3
+    assert add.apply((1,)).get() == 3
+    assert celery_setup.app.send_task(add.name, (1,)).get(timeout=30) == 3
+    assert len(celery_setup.runs("add")) == 1
+    assert celery_setup.tasks.cache.stats("acme").hits == 5
+
+
+def test_a_hit_at_the_caller_is_a_finished_result_that_any_process_can_read(celery_setup):
+    pair, cache = celery_setup.tasks.pair, celery_setup.tasks.cache
+    miss = pair.delay(7)
+    assert miss.get(timeout=30) == [7, {"1": 7}]
+
+    hit = pair.delay(7)
+
+    assert hit.ready()
+    assert hit.get() == [7, {"1": 7}]
+    again = celery_setup.app.AsyncResult(hit.id)
+    assert again.get(timeout=1) == [7, {"1": 7}]
+    assert [cache.outcome(result) for result in (miss, hit, again)] == ["miss", "hit", "hit"]
+    assert hit.id not in celery_setup.logs()
+    assert pair(7) == (7, {1: 7})
+
+
+def test_tenants_share_nothing(celery_setup):
+    add, cache = celery_setup.tasks.add, celery_setup.tasks.cache
+    for name in ["acme", "other", "acme", "other"]:
+        with tenant(name):
+            add.delay(1).get(timeout=30)
+    assert len(celery_setup.runs("add")) == 2
+    assert (cache.stats().hits, cache.stats().entries) == (2, 2)
