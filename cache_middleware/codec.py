@@ -117,8 +117,9 @@ def describe(value: Any) -> list[Any]:
     numpy = sys.modules.get("numpy")  # importing it would cost every process 100 ms
     if numpy and (cls is numpy.ndarray or isinstance(value, numpy.generic)):
         dtype = value.dtype
-        if dtype.kind in "biufcmMSU" and dtype.itemsize and dtype.metadata is None:
-            shape = list(value.shape) if cls is numpy.ndarray else None
+        shape = list(value.shape) if cls is numpy.ndarray else None
+        kinds = "biufcmM" if shape is None else "biufcmMSU"  # a lone string loses trailing NULs
+        if dtype.kind in kinds and dtype.itemsize and dtype.metadata is None:
             return [_NUMPY, dtype.str, shape, value.tobytes()]
     raise EncodingError(f"a value of type {cls.__module__}.{cls.__qualname__}")
 

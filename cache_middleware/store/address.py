@@ -1,5 +1,6 @@
 """From the Redis URLs that Celery accepts to a redis-py client."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -43,6 +44,9 @@ class Address:
             options = self.client_options()
         except ValueError:
             raise ConfigurationError("the cache's URL has a wrong port or query value") from None
+        known = {*inspect.signature(Redis).parameters, "master_name", "sentinel_kwargs"}
+        if unknown := options.keys() - known:
+            raise ConfigurationError(f"redis-py has no option named {min(unknown)}")
         if self.is_sentinel and "master_name" not in options:
             raise ConfigurationError("a sentinel:// URL needs ?master_name=NAME")
 

@@ -90,7 +90,7 @@ class Server:
 
     def _connect(self) -> Redis | RedisCluster:
         client: Redis | RedisCluster = self.address.client(self._timeout)
-        if self._cluster_nodes or client.info("cluster").get("cluster_enabled"):  # type: ignore[union-attr]
+        if self._cluster_nodes or client.info("cluster").get("cluster_enabled"):
             options = self.address.client_options(self._timeout)
             options.pop("db", None)
             known = [ClusterNode(host, port) for host, port in self._cluster_nodes]

@@ -34,3 +34,6 @@ def held_once(x):
 @app.task
 def unrelated():
     return "done"
+
+
+app.conf.beat_schedule = {"the user's own": {"task": unrelated.name, "schedule": 0.3}}

@@ -11,11 +11,11 @@ local function digits(number)
   return string.format('%d', number)
 end
 
--- A key of the wrong type is lost bookkeeping: it goes, and the command meets an empty key.
+-- A key that holds junk is lost bookkeeping: it goes, and the command meets an empty key.
 local function call(command, key, ...)
   local reply = redis.pcall(command, key, ...)
   if type(reply) ~= 'table' or not reply.err then return reply end
-  if not reply.err:find('WRONGTYPE') then error(reply) end
+  if not (reply.err:find('WRONGTYPE') or reply.err:find('hash value is not')) then error(reply) end
   redis.call('UNLINK', key)
   return redis.call(command, key, ...)
 end

@@ -69,7 +69,7 @@ local function drop(serial)
   if row.fresh then
     unpoint(row, row.variant)
     call('HINCRBY', book, 'entries', -1)
-    if row.fresh > now and read_floor() and tonumber(serial) >= floor then
+    if row.fresh > now and (args.purge or read_floor() and tonumber(serial) >= floor) then
       dropped.entries = dropped.entries + 1
     end
   end

@@ -1,0 +1,124 @@
+"""The layers without Celery."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import msgpack
+import pytest
+
+from cache_middleware import (
+    CacheUnavailableError,
+    ConfigurationError,
+    SingleFlightRequestCache,
+    ToolResultCache,
+    tenant,
+)
+from worker.local import free_port, wait_until
+
+
+class QuotaError(OSError):
+    def __init__(self, *, retry_after):
+        super().__init__(11, f"retry after {retry_after}")
+        self.retry_after = retry_after
+
+
+def crowd(redis_url, redis_client, outcome, tenants):
+    """Calls at once, whose leaders end only when all the others follow. Returns futures, runs."""
+    cache, runs, go = SingleFlightRequestCache(redis_url), [], threading.Event()
+
+    def function():
+        runs.append(1)
+        assert go.wait(30)
+        return outcome()
+
+    def followers():
+        rows = [redis_client.hgetall(key) for key in redis_client.keys("*:book")]
+        flights = [msgpack.unpackb(v) for row in rows for k, v in row.items() if k.isdigit()]
+        return sum(flight.get("followers", 0) for flight in flights)
+
+    with ThreadPoolExecutor(len(tenants)) as pool:
+        futures = [pool.submit(cache.execute, "key", function, tenant=name) for name in tenants]
+        wait_until(lambda: followers() + len(runs) == len(tenants))
+        go.set()
+    return futures, len(runs)
+
+
+def test_concurrent_calls_share_one_run_for_each_tenant(redis_url, redis_client):
+    futures, runs = crowd(redis_url, redis_client, lambda: (1, {2}), ["a", "b"] * 10)
+    assert [future.result() for future in futures] == [(1, {2})] * 20
+    assert runs == 2
+    assert not redis_client.keys("*:v:*")
+
+
+def test_followers_get_the_leaders_error_whole(redis_url, redis_client):
+    def fail():
+        raise QuotaError(retry_after=3)
+
+    futures, runs = crowd(redis_url, redis_client, fail, ["a"] * 5)
+    errors = [future.exception() for future in futures]
+    assert {(type(e), str(e), e.errno, e.retry_after) for e in errors} == {
+        (QuotaError, "[Errno 11] retry after 3", 11, 3)
+    }
+    assert runs == 1
+
+
+def test_followers_run_themselves_when_the_value_cannot_be_shared(redis_url, redis_client):
+    futures, runs = crowd(redis_url, redis_client, threading.Lock, ["a"] * 5)
+    assert len({future.result() for future in futures}) == runs == 5
+
+
+def test_a_function_that_calls_its_own_key_runs_plainly(redis_url):
+    cache = SingleFlightRequestCache(redis_url)
+    with tenant("a"):
+        assert cache.execute("key", lambda: cache.execute("key", lambda: 1) + 1) == 2
+
+
+def test_results_are_kept_by_tenant_tool_and_arguments(redis_url):
+    cache = ToolResultCache(redis_url)
+    key = cache.hash_key("a:b", "search", {"q": "x", "n": 1})
+    assert cache.get(key, "absent") == "absent"
+    assert cache.set(key, None)
+
+    assert cache.get(cache.hash_key("a:b", "search", {"n": 1, "q": "x"}), "absent") is None
+    assert cache.get(cache.hash_key("a", "b:search", {"q": "x", "n": 1}), "absent") == "absent"
+    assert (cache.stats("a:b").hits, cache.stats("a:b").misses) == (1, 1)
+    assert [cache.invalidate(key), cache.invalidate(key), cache.get(key, "gone")] == [1, 0, "gone"]
+
+
+def test_a_value_that_cannot_be_stored_does_not_leave_the_old_one(redis_url):
+    cache = ToolResultCache(redis_url)
+    key = cache.hash_key("a", "tool", [])
+    cache.set(key, "old")
+    assert not cache.set(key, object())
+    assert cache.get(key) is None
+
+
+def test_results_obey_their_quota_and_lifetime(redis_url):
+    cache = ToolResultCache(redis_url, max_entries=2)
+    keys = [cache.hash_key("a", "tool", number) for number in range(3)]
+    for key in keys:
+        cache.set(key, b"x" * 100_000, ttl=60)
+    assert [bool(cache.get(key)) for key in keys] == [False, True, True]
+    cache.set(keys[2], "brief", ttl=0.05)
+    wait_until(lambda: cache.sweep() == 1 or cache.stats("a").entries == 1)
+    assert cache.get(keys[2]) is None
+
+
+def test_without_a_server_calls_work_but_an_invalidation_raises():
+    url = f"redis://127.0.0.1:{free_port()}"
+    cache = ToolResultCache(url)
+    key = cache.hash_key("a", "tool", 1)
+    assert (cache.set(key, 1), cache.get(key, "miss")) == (False, "miss")
+    assert SingleFlightRequestCache(url).execute("key", lambda: 5, tenant="a") == 5
+    with pytest.raises(CacheUnavailableError):
+        cache.invalidate(key)
+
+
+def test_wrong_input_is_named(redis_url):
+    with pytest.raises(ValueError, match="hash_key"):
+        ToolResultCache(redis_url).get("my key")
+    with pytest.raises(ConfigurationError, match="max_bytes"):
+        ToolResultCache(redis_url, max_bytes="1MB")
+    with pytest.raises(ConfigurationError, match="redis://") as raised:
+        ToolResultCache("http://:password@localhost")
+    assert "password" not in str(raised.value)
