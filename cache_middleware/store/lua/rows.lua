@@ -14,6 +14,7 @@ end
 
 -- Ends every row that exists now.
 local function raise_floor()
+  if not tonumber(call('HGET', book, 'floor')) then call('UNLINK', book) end  -- junk, if anything
   floor, floor_is_known = next_serial(), true
   call('HSET', book, 'floor', digits(floor), 'server', server_id())
   keep(book, now + LAPSE_GRACE)
