@@ -75,6 +75,7 @@ class Server:
             except IndexError:
                 pool = client.connection_pool
                 connection, was_idle = pool.connection_class(**pool.connection_kwargs), False
+                connection.connect()  # only this asks the Sentinels for the primary's address
             try:
                 connection.send_command(*command)
                 reply = connection.read_response()
