@@ -20,6 +20,8 @@ from cache_middleware.flight.caller import Outcome
 from cache_middleware.policy import Exact, Semantic, SingleFlight
 
 if TYPE_CHECKING:
+    from cache_middleware.prompt import Model, Price, PromptCache, Usage
+    from cache_middleware.semantic.cache import SemanticCache
     from cache_middleware.semantic.embedder import Embedder, local_embedder, openai_embedder
 
 __all__ = [
@@ -29,13 +31,18 @@ __all__ = [
     "ConfigurationError",
     "Embedder",
     "Exact",
+    "Model",
     "NoTenantError",
     "Outcome",
+    "Price",
+    "PromptCache",
     "Semantic",
+    "SemanticCache",
     "SingleFlight",
     "SingleFlightRequestCache",
     "TaskCache",
     "ToolResultCache",
+    "Usage",
     "WorkerKillerError",
     "bypass",
     "local_embedder",
@@ -48,7 +55,9 @@ __all__ = [
 
 # Imported on first use: most processes need neither numpy nor the providers' rules.
 _LAZY = {
+    **dict.fromkeys(["Model", "Price", "PromptCache", "Usage"], "prompt"),
     "Embedder": "semantic.embedder",
+    "SemanticCache": "semantic.cache",
     "local_embedder": "semantic.embedder",
     "openai_embedder": "semantic.embedder",
 }

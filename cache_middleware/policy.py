@@ -80,7 +80,7 @@ class Semantic(Exact):
     threshold: the cosine that a real rewording needs; 1.0 allows only case and spacing.
     embedder: an `Embedder`; the default is a small local model.
     verify: a function of two texts that may vouch for a match which the rules refuse.
-    shadow: run the body in spite of a match, and record both answers.
+    shadow: always run the body, and record each would-be hit beside the real answer.
     """
 
     def __init__(

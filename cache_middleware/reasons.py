@@ -20,6 +20,8 @@ REASONS = {
     "cache's keys",
     "embedder": "its text could not be embedded, so only exact repeats hit. Check the embedder "
     "with `celery cache doctor`",
+    "matching": "matching by meaning raised an error, so only exact repeats hit. Call the task's "
+    "`explain` with the same arguments to see it",
     "unshared": "the run that it waited for ended in something that cannot be shared. Return "
     "plain data, and raise errors that hold plain data",
     "own_key": "it was called by its own run, with equal arguments. Check the recursion",

@@ -19,6 +19,7 @@ from cache_middleware.errors import CacheUnavailableError, is_interruption
 from cache_middleware.flight.caller import Caller, Flight
 from cache_middleware.flight.lookup import Answer, look
 from cache_middleware.pipeline import Call, Pipeline
+from cache_middleware.policy import Semantic
 from cache_middleware.store.keyspace import Key
 
 if TYPE_CHECKING:
@@ -70,6 +71,7 @@ class Shortcuts:
         self.are_possible = (
             bool(policy.ttl or self._may_follow)
             and policy.vary is None
+            and not (isinstance(policy, Semantic) and policy.shadow)
             and "auth" not in (task.serializer, conf.task_serializer, conf.result_serializer)
             and not isinstance(task.backend, RPCBackend)
             and all(getattr(type(task), name) is getattr(Task, name) for name in _HANDLERS)

@@ -43,6 +43,8 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
     def start(self, worker: Any) -> None:
         self._announce()
         threading.Thread(target=self._run, name="cache-waker", daemon=True).start()
+        for layer in filter(None, (each.semantic for each in self._pipelines)):
+            threading.Thread(target=layer.prepare, name="cache-models", daemon=True).start()
 
     def stop(self, worker: Any) -> None:
         self._stopped.set()

@@ -1,6 +1,5 @@
 """Exact results without Celery."""
 
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 from urllib.parse import quote, unquote
@@ -67,11 +66,7 @@ class ToolResultCache:
         """Whether the value was stored. If not, the value that it should replace goes too."""
         parsed = self._parse(key)
         seconds = self._ttl if ttl is None else checks.seconds("ttl", ttl)
-        is_stored = put(self._store, parsed, value, seconds)
-        if not is_stored and not self._store.server.breaker.cause:
-            with suppress(CacheUnavailableError):
-                self.invalidate(key)
-        return is_stored
+        return put(self._store, parsed, value, seconds)
 
     def invalidate(self, key: str) -> int:
         """Drop an entry and return 1, or 0 if there was none. Raises CacheUnavailableError."""

@@ -1,5 +1,6 @@
 """Entries that are written or inspected outside a flight."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from cache_middleware import codec
@@ -8,7 +9,8 @@ from cache_middleware.errors import CacheUnavailableError
 from cache_middleware.reasons import warn_uncached
 from cache_middleware.store.keyspace import Key
 from cache_middleware.store.scripts import Script
-from cache_middleware.store.store import Store, new_token, to_ms
+from cache_middleware.store.store import Meaning, Store, new_token, to_ms
+from cache_middleware.store.upkeep import invalidate_call
 
 _PUT = Script("exact/put")
 _INSPECT = Script("exact/inspect", when_full=True)
@@ -20,16 +22,17 @@ class Inspection(NamedTuple):
     other_variants: int  # entries and flights under another version or `vary` value
 
 
-def put(store: Store, key: Key, value: Any, ttl: float) -> bool:
-    """Whether the value was stored. If not, a warning and the statistics say why."""
+def put(store: Store, key: Key, value: Any, ttl: float, meaning: Meaning | None = None) -> bool:
+    """Whether the value was stored. If not, the one that it should replace goes too."""
     token, detail = new_token(), ""
     try:
         upload = store.upload(key.space, token, codec.encode(value), to_ms(ttl))
         reason = upload.refusal
         if not reason:
-            args = key.args() | store.quota_args
+            args = key.args() | store.quota_args | (meaning.args() if meaning else {})
             args |= {"token": token, "ttl": to_ms(ttl), "large": upload.large}
-            refusal, is_over = store.run(_PUT, key.space, args, upload.inline)
+            blobs = upload.inline, meaning.blob if meaning else b""
+            refusal, is_over = store.run(_PUT, key.space, args, *blobs)
             reason = refusal and refusal.decode()
             if is_over:
                 store.tidy(key.space)
@@ -40,6 +43,9 @@ def put(store: Store, key: Key, value: Any, ttl: float) -> bool:
     if reason:
         warn_uncached(key.task, reason, detail)
         store.counter.count(key.space, key.task, "uncached", reason=reason)
+        if not store.server.breaker.cause:
+            with suppress(CacheUnavailableError):
+                invalidate_call(store, key.space, key.call)
     return not reason
 
 

@@ -12,7 +12,7 @@ from cache_middleware.flight.failures import encode_error
 from cache_middleware.flight.renewal import renewer
 from cache_middleware.reasons import warn_uncached
 from cache_middleware.store.scripts import Script
-from cache_middleware.store.store import Store, Upload, to_ms
+from cache_middleware.store.store import Meaning, Store, Upload, to_ms
 
 _RENEW = Script("flight/renew", when_full=True)
 _FINISH = Script("flight/finish", when_full=True)
@@ -28,6 +28,7 @@ class Product(NamedTuple):
     credits: Mapping[str, int] | None = None  # added to the statistics each time it is served
     source: str | None = None  # the serial of the entry that matched by meaning
     is_private: bool = False  # not even its followers may get it
+    meaning: Meaning | None = None
 
 
 class Lease:
@@ -54,7 +55,7 @@ class Lease:
             encoded = codec.encode(product.value)
         except EncodingError as error:
             return self._end(args | {"refusal": "bad_result"}, detail=str(error))
-        return self._end(args, encoded)
+        return self._end(args, encoded, meaning=product.meaning if product.ttl else None)
 
     def fail(self, error: BaseException) -> None:
         if self._backs_off(error):
@@ -85,7 +86,13 @@ class Lease:
                 self.renew(back_off=delay)
         return delay is not None
 
-    def _end(self, args: dict[str, Any], value: bytes = b"", detail: str = "") -> None:
+    def _end(
+        self,
+        args: dict[str, Any],
+        value: bytes = b"",
+        detail: str = "",
+        meaning: Meaning | None = None,
+    ) -> None:
         store, key, caller = self._store, self.flight.key, self._caller
         caller.outcome = Outcome.SEMANTIC_HIT if args.get("source") else Outcome.MISS
         args = {"ttl": 0, "refusal": None} | args
@@ -94,6 +101,7 @@ class Lease:
             args |= {
                 **key.args(),
                 **store.quota_args,
+                **(meaning.args() if meaning else {}),
                 "serial": self.flight.serial,
                 "token": self._token,
                 "linger": to_ms(self.seconds * _LINGER_IN_LEASES),
@@ -102,7 +110,8 @@ class Lease:
                 "place": caller.place,
                 "quiet": caller.quiet,
             }
-            followers, refusal, is_over = store.run(_FINISH, key.space, args, upload.inline)
+            blobs = upload.inline, meaning.blob if meaning else b""
+            followers, refusal, is_over = store.run(_FINISH, key.space, args, *blobs)
         except CacheUnavailableError as error:
             if not caller.quiet:
                 store.counter.count(key.space, key.task, "uncached", reason="unavailable")

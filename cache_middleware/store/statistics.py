@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
-from itertools import islice
+from itertools import compress
 from typing import Any
 
+from cache_middleware.store.batches import read_each
 from cache_middleware.store.keyspace import NO_TENANT_ID, Space
 from cache_middleware.store.store import Store
-
-_TENANTS_PER_PIPELINE = 500
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,8 @@ class Stats(Mapping[str, Any]):
     shared: int = 0
     misses: int = 0
     uncached: int = 0
+    refused: int = 0  # misses that had a near stored text, which was refused
+    shadow_hits: int = 0  # misses that would have been hits, but for shadow mode
     evictions: int = 0
     entries: int = 0
     bytes: int = 0
@@ -46,6 +47,8 @@ class TenantRecord:
     bytes: int
     max_bytes: int
     max_entries: int | None
+    since: float = 0  # when its counters last began at zero
+    own_quota: frozenset[str] = frozenset()  # those of max_bytes and max_entries that are set
 
 
 def read_stats(store: Store, tenant: str | None = None, task: str | None = None) -> Stats:
@@ -69,6 +72,8 @@ def summarize(records: Iterable[TenantRecord], task: str | None = None) -> Stats
         shared=total["shared"],
         misses=total["miss"],
         uncached=total["uncached"],
+        refused=total["refusal"],
+        shadow_hits=total["shadow_hit"],
         evictions=total["evictions"],
         entries=entries,
         bytes=size,
@@ -78,17 +83,13 @@ def summarize(records: Iterable[TenantRecord], task: str | None = None) -> Stats
 
 
 def read_tenants(store: Store, spaces: Iterable[Space]) -> Iterator[TenantRecord]:
-    spaces = iter(spaces)
-    while batch := list(islice(spaces, _TENANTS_PER_PIPELINE)):
-        with store.server.client() as client:
-            pipeline = client.pipeline(transaction=False)
-            for space in batch:
-                pipeline.hgetall(space.prefix + "stats")
-                pipeline.hmget(space.prefix + "book", "entries", "bytes")
-                pipeline.hmget(space.prefix + "quota", "bytes", "entries", "name")
-            replies = pipeline.execute()
-        for index, space in enumerate(batch):
-            yield _record(store, space, *replies[3 * index : 3 * index + 3])
+    commands = (
+        ("HGETALL", "stats"),
+        ("HMGET", "book", "entries", "bytes"),
+        ("HMGET", "quota", "bytes", "entries", "name"),
+    )
+    for space, (stats, use, quota) in read_each(store, spaces, *commands):
+        yield _record(store, space, stats or {}, use or [0, 0], quota or [None] * 3)
 
 
 def _record(
@@ -108,6 +109,8 @@ def _record(
         bytes=int(use[1] or 0),
         max_bytes=int(quota[0]) if quota[0] else store.limits.max_bytes,
         max_entries=int(quota[1]) if quota[1] else store.limits.max_entries,
+        since=int(stats.get(b"since", 0)) / 1000,
+        own_quota=frozenset(compress(("max_bytes", "max_entries"), quota)),
     )
 
 

@@ -50,6 +50,17 @@ class Upload(NamedTuple):
     refusal: str | None = None
 
 
+class Meaning(NamedTuple):
+    """What lets an entry be found by meaning. It is stored in the same step as the entry."""
+
+    scope: str
+    partition: bytes
+    blob: bytes  # the sketch that mirrors copy, then the vector and the text
+
+    def args(self) -> dict[str, Any]:
+        return {"scope": self.scope, "partition": self.partition}
+
+
 class Tidied(NamedTuple):
     rows: int
     entries: int

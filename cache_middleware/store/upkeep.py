@@ -8,14 +8,16 @@ from typing import Any
 from cache_middleware import checks
 from cache_middleware.store.keyspace import Space
 from cache_middleware.store.scripts import Script
-from cache_middleware.store.store import Store
+from cache_middleware.store.store import Store, new_token
 
 _INVALIDATE_CALL = Script("store/invalidate_call", when_full=True)
 _INVALIDATE_TAG = Script("store/invalidate_tag", when_full=True)
 _WEEK = 7 * 86_400
+PURGE_MARK_SECONDS = 120
 
 # The keys of a tenant that no row owns.
 RECORDS = ["stats", "minutes", "recent", "quota"]
+RECORDS += ["matches:hit", "matches:refusal", "matches:shadow"]
 
 
 def invalidate_call(store: Store, space: Space, call: str) -> int:
@@ -32,6 +34,8 @@ def purge(store: Store, space: Space) -> int:
     entries = store.tidy(space, purge=True).entries
     store.server.call("UNLINK", *(space.prefix + name for name in RECORDS), insist=True)
     store.tidy(space)  # finds it gone, and takes it off the ledger
+    # Tells dashboards to drop what they have read.
+    store.server.call("SET", store.keyspace.fleet + "purged", new_token(), "EX", PURGE_MARK_SECONDS)
     return entries
 
 

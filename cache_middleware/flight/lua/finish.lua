@@ -8,6 +8,9 @@
 local flight = held_flight()
 local kind, refused, credits, is_over = args.kind, args.refusal, args.credits, false
 local followers = flight and flight.followers or 0
+if flight and flight.is_enlisted then  -- only a flight carries the tag of its scope
+  call('ZREM', space .. 't:' .. table.remove(flight.tags), flight.serial)
+end
 
 if args.source then
   local source = live_entry(args.source)

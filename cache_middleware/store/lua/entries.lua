@@ -1,8 +1,10 @@
 -- uses: store/quota
 -- Giving a row its value. ARGV[2] is the value, unless the client has uploaded it (args.large).
+-- With args.scope and args.partition, ARGV[3] is what lets it be found by meaning.
 
 -- What a row costs in Redis besides its value, as measured.
-local ROW_BYTES, TAG_BYTES = 900, 150
+local ROW_BYTES, TAG_BYTES, MEANING_BYTES = 900, 150, 500
+local SKETCH_BYTES = 36
 
 local function discard_upload()
   if args.large then call('UNLINK', space .. 'v:' .. args.token) end
@@ -16,7 +18,21 @@ local function refusal(size)
 end
 
 local function size_of(row)
-  return (args.large or #ARGV[2]) + ROW_BYTES + TAG_BYTES * #row.tags
+  local meaning = args.scope and #ARGV[3] + MEANING_BYTES or 0
+  return (args.large or #ARGV[2]) + ROW_BYTES + TAG_BYTES * #row.tags + meaning
+end
+
+-- Members sort by the stamp of their storing, so the index is also the log that mirrors follow.
+local function index_by_meaning(row)
+  local members = space .. 'm:' .. args.scope
+  row.scope, row.member = args.scope, args.partition .. struct.pack('>I8', next_serial())
+  call('ZADD', members, 0, row.member .. struct.pack('>I8', row.serial) .. ARGV[3]:sub(1, SKETCH_BYTES))
+  keep(members, row.fresh)
+  call('SET', space .. 'e:' .. row.serial, ARGV[3]:sub(SKETCH_BYTES + 1), 'PXAT', digits(row.fresh))
+  -- Members below the floor may have lost their rows, and nothing else would remove them.
+  local dead = call('ZRANGEBYLEX', members, '(' .. args.partition,
+    '(' .. args.partition .. struct.pack('>I8', floor), 'LIMIT', 0, 2)
+  if dead[1] then call('ZREM', members, unpack(dead)) end
 end
 
 local function schedule(row)
@@ -39,6 +55,7 @@ local function settle(row, value, size, ttl, linger)
     row.fresh = now + ttl
     call('HSET', pointers, row.variant, row.serial)
     call('HINCRBY', book, 'entries', 1)
+    if args.scope then index_by_meaning(row) end
   end
   call('HINCRBY', book, 'bytes', digits(size))
   call('ZADD', lru, digits(math.max(micros, floor)), row.serial)

@@ -65,6 +65,10 @@ local function drop(serial)
     return row
   end
   call('UNLINK', space .. 'v:' .. row.token)
+  if row.scope then
+    call('UNLINK', space .. 'e:' .. serial)
+    call('ZREMRANGEBYLEX', space .. 'm:' .. row.scope, '(' .. row.member, '(' .. row.member .. '\255')
+  end
   call('HINCRBY', book, 'bytes', digits(-row.size))
   dropped.bytes = dropped.bytes + row.size
   if row.fresh then

@@ -5,11 +5,13 @@
 --   c:<call>   hash    variant -> serial of its entry; f:<variant> -> serial of its flight
 --   v:<token>  string  a row's value
 --   t:<tag>    zset    serials that carry the tag; `fence` while it is being invalidated
+--   e:<serial> string  an entry's vector and text, if it can be found by meaning
+--   m:<scope>  zset    such entries, by name: partition, stamp of its storing, serial, sketch
 --   lru        zset    serial by last use
 --   expiry     zset    serial by expiry
 --   flights    zset    serial by the end of its lease
 --   quota      hash    bytes, entries
---   stats, minutes, recent: see counters.lua
+--   stats, minutes, recent: see counters.lua;  matches:<kind>: see semantic/lua/record.lua
 --
 -- A row describes a flight, and then the entry or outcome that it left. Its serial is the
 -- microsecond at which it began. A row counts only while everything that could have ended it

@@ -1,0 +1,117 @@
+"""From a text to the entry that answers it: embed, search, judge, fetch."""
+
+from typing import Any, NamedTuple
+
+from cache_middleware import codec
+from cache_middleware.codec import DecodingError
+from cache_middleware.errors import CacheError, warn_once
+from cache_middleware.semantic.codes import Probe
+from cache_middleware.semantic.embedder import Embedder, EmbeddingError
+from cache_middleware.semantic.index import Candidate, Index, Partition, model_id
+from cache_middleware.semantic.matching import Matcher
+from cache_middleware.semantic.records import Kind, MatchRecord
+from cache_middleware.store.keyspace import Key, Space
+from cache_middleware.store.scripts import Script
+from cache_middleware.store.store import Store
+
+_FETCH = Script("semantic/fetch", when_full=True)
+# An invalidation looks past the candidates of today, to those that their expiry would uncover.
+_INVALIDATION_REACH = 8
+
+
+class Query(NamedTuple):
+    key: Key
+    partition: Partition
+    probe: Probe
+
+
+class Decision(NamedTuple):
+    """The candidate that is served, or the nearest that was refused."""
+
+    candidate: Candidate
+    is_served: bool
+    reason: str
+    value: Any = None
+
+    def record(self, kind: Kind, query: Query) -> MatchRecord:
+        _, call, text, similarity = self.candidate
+        space, task = query.key.space, query.key.task
+        return MatchRecord(kind, space, task, query.probe.text, text, similarity, self.reason, call)
+
+
+class Finder:
+    """Its methods raise CacheUnavailableError."""
+
+    def __init__(self, store: Store, embedder: Embedder, matcher: Matcher) -> None:
+        self._store, self._embedder, self._matcher = store, embedder, matcher
+        self._index = Index(store)
+
+    def prepare(self) -> None:
+        """Block until the models' files are there, without loading them."""
+        try:
+            self._embedder.prepare()
+            self._matcher.prepare()
+        except CacheError as error:
+            warn_once(f"Matching by meaning lacks a model. {error}")
+
+    def query(self, key: Key, scope: str, text: str) -> Query:
+        """Raises EmbeddingError."""
+        probe, model = self._embed(text)
+        return Query(key, Partition.of(key.space, scope, model, key.variant, *key.tags), probe)
+
+    def decide(self, query: Query, *, counts_hit: bool = False) -> Decision | None:
+        """None where no stored text is near."""
+        matcher, probe = self._matcher, query.probe
+        candidates = self._index.search(query.partition, probe, matcher.floor, matcher.candidates)
+        while candidates:
+            verdict = matcher.choose(probe.text, [(c.text, c.similarity) for c in candidates])
+            candidate = candidates.pop(verdict.index)
+            if not verdict.served:
+                return Decision(candidate, False, verdict.reason)
+            for value in self._fetch(query, candidate, counts_hit):
+                return Decision(candidate, True, verdict.reason, value)
+        return None
+
+    def forget(self, space: Space, scope: str, text: str) -> int:
+        """Drop what would answer `text` in any partition of a scope, and return the count.
+
+        A partition that this process cannot judge, for want of its model, goes whole.
+        """
+        index, dropped = Index(self._store, insist=True), 0
+        partitions = list(index.partitions(space, scope))
+        try:
+            embedded = self._embed(text) if partitions else None
+        except EmbeddingError:
+            embedded = None
+        for partition in partitions:
+            if embedded and partition.has_model(embedded[1]):
+                while matches := self._matches(index, partition, embedded[0]):
+                    dropped += index.drop(partition, matches)
+            else:
+                dropped += index.drop_all(partition)
+        return dropped
+
+    def _embed(self, text: str) -> tuple[Probe, bytes]:
+        vector = self._embedder.embed(text)
+        return Probe(text, vector), model_id(self._embedder.name, len(vector))
+
+    def _matches(self, index: Index, partition: Partition, probe: Probe) -> list[Candidate]:
+        matcher = self._matcher
+        count = matcher.candidates * _INVALIDATION_REACH
+        candidates = index.search(partition, probe, matcher.floor, count)
+        return [c for c in candidates if matcher.judge(probe.text, c.text, c.similarity).served]
+
+    def _fetch(self, query: Query, candidate: Candidate, counts_hit: bool) -> list[Any]:
+        """The entry's value, or nothing where it has gone or cannot be read."""
+        store, space, task = self._store, query.key.space, query.key.task
+        args = {"serial": candidate.serial, "task": task, "is_served": counts_hit}
+        found = store.run(_FETCH, space, args)
+        try:
+            if found and (stored := store.download(space, *found)) is not None:
+                return [codec.decode(stored)]
+        except DecodingError as error:
+            store.counter.note(space, task, "corrupt", str(error))
+            self._index.drop(query.partition, [candidate])
+        if found and counts_hit:
+            store.counter.count(space, task, "semantic_hit", -1)
+        return []

@@ -1,0 +1,120 @@
+"""The semantic layer of one task: what a leader does before its body runs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from cache_middleware.errors import CacheUnavailableError, is_interruption
+from cache_middleware.flight.lease import Product
+from cache_middleware.keys import Arguments
+from cache_middleware.plan import Plan
+from cache_middleware.policy import Semantic
+from cache_middleware.semantic.embedder import EmbeddingError
+from cache_middleware.semantic.finder import Decision, Finder, Query
+from cache_middleware.semantic.matching import Matcher
+from cache_middleware.semantic.messages import split_prompt
+from cache_middleware.semantic.records import keep_record, shown_answer
+from cache_middleware.store import upkeep
+from cache_middleware.store.keyspace import Key
+from cache_middleware.store.scripts import Script
+from cache_middleware.store.store import Store
+
+_ENLIST = Script("semantic/enlist", when_full=True)
+
+
+class SemanticLayer:
+    def __init__(self, plan: Plan, policy: Semantic, store: Store) -> None:
+        self._plan, self._policy, self._store = plan, policy, store
+        self._finder = Finder(store, policy.embedder, Matcher(policy.threshold, policy.verify))
+        self.prepare = self._finder.prepare
+
+    def produce(
+        self,
+        tenant: str,
+        passed: Arguments,
+        key: Key,
+        flight: str,
+        run: Callable[[], Product],
+        refresh: bool,
+    ) -> Product:
+        """Answer from a match, or else call `run` and have its value found by meaning.
+
+        `flight` is the serial of the flight that the call leads.
+        """
+        query = decision = meaning = None
+        with self._never_failing(key):
+            query = self._query(tenant, passed, key)
+            decision = self._finder.decide(query) if query and not refresh else None
+        if query and decision:
+            if decision.is_served:
+                return self._serve(query, decision, flight, run)
+            keep_record(self._store, decision.record("refusal", query), flight)
+        with self._never_failing(key):
+            if query and self._enlist(query, flight):
+                meaning = query.partition.meaning(query.probe)
+        return run()._replace(meaning=meaning)
+
+    def explain(self, tenant: str, passed: Arguments, key: Key) -> Decision | str:
+        """The decision that a leader would make now, or why it would have none to make."""
+        try:
+            query = self._query(tenant, passed, key)
+        except EmbeddingError as error:
+            return f"its text cannot be embedded here ({error})"
+        if query is None:
+            return f"{self._policy.argument!r} holds no text to match by meaning"
+        return self._finder.decide(query) or "no stored text is near"
+
+    def invalidate(self, tenant: str, forms: list[Arguments]) -> int:
+        """Fence the scope's running flights, then drop what would answer by meaning."""
+        splits = (self._split(tenant, passed, omit) for passed in forms for omit in (True, False))
+        space, dropped = self._store.keyspace.of(tenant), 0
+        for scope, text in {split for split in splits if split}:
+            upkeep.invalidate_tag(self._store, space, scope)
+            dropped += self._finder.forget(space, scope, text)
+        return dropped
+
+    def _serve(
+        self, query: Query, decision: Decision, flight: str, run: Callable[[], Product]
+    ) -> Product:
+        """A match is never stored again: it would drift, and outlive its source."""
+        if not self._policy.shadow:
+            keep_record(self._store, decision.record("hit", query), flight)
+            return Product(decision.value, source=decision.candidate.serial)
+        product = run()
+        with self._never_failing(query.key):
+            answer, stored_answer = shown_answer(product.value), shown_answer(decision.value)
+            record = decision.record("shadow", query)
+            record = record._replace(answer=answer, stored_answer=stored_answer)
+            keep_record(self._store, record, flight)
+        return product._replace(ttl=0)
+
+    def _query(self, tenant: str, passed: Arguments, key: Key) -> Query | None:
+        split = self._split(tenant, passed)
+        return split and self._finder.query(key, *split)
+
+    def _split(
+        self, tenant: str, passed: Arguments, omit_defaults: bool = True
+    ) -> tuple[str, str] | None:
+        """The call's scope and its text."""
+        parameters, argument = self._plan.parameters, self._policy.argument
+        prompt = split_prompt(parameters.with_defaults(passed)[argument])
+        if prompt is None:
+            return None
+        others = passed | {argument: ["scope", prompt.rest]}
+        return parameters.digest(tenant, self._plan.task, others, omit_defaults)[:32], prompt.text
+
+    def _enlist(self, query: Query, flight: str) -> bool:
+        args = {"serial": flight, "scope": query.partition.scope}
+        return bool(self._store.run(_ENLIST, query.key.space, args)[0])
+
+    @contextmanager
+    def _never_failing(self, key: Key) -> Iterator[None]:
+        try:
+            yield
+        except CacheUnavailableError:
+            pass  # the end of the flight meets it too, and reports it
+        except EmbeddingError as error:
+            self._store.counter.note(key.space, key.task, "embedder", str(error))
+        except Exception as error:
+            if is_interruption(error):
+                raise
+            self._store.counter.note(key.space, key.task, "matching", type(error).__name__)

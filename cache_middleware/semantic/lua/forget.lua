@@ -1,0 +1,18 @@
+-- uses: store/rows
+-- One step of dropping entries of a scope: those listed, or else a whole partition.
+-- args: scope; serials or partition.  Reply: live entries dropped, whether more is left.
+
+if args.serials then
+  for _, serial in ipairs(args.serials) do drop(serial) end
+  return reply(dropped.entries, 0)
+end
+
+local members = space .. 'm:' .. args.scope
+local batch = call('ZRANGEBYLEX', members, '(' .. args.partition, '(' .. args.partition .. '\255',
+  'LIMIT', 0, BATCH_ROWS)
+for _, member in ipairs(batch) do
+  if has_dropped_enough() then break end
+  drop(digits((struct.unpack('>I8', member, #args.partition + 9))))
+  call('ZREM', members, member)
+end
+return reply(dropped.entries, #batch > 0 and 1 or 0)

@@ -1,0 +1,15 @@
+-- uses: store/quota
+-- Keeps one decision about a match, in the list matches:<kind>, newest first.
+-- args: task; kind, most, lifetime; counter; serial, the call's flight.  ARGV[2]: the record.
+
+if args.counter then add(args.task, args.counter, 1) end
+-- A flight that has gone may have been purged, and its prompt must not come back.
+if ARGV[2] == '' or (args.serial and not read_row(args.serial)) then return reply() end
+if not server_has_room(#ARGV[2]) then return reply() end
+
+local records = space .. 'matches:' .. args.kind
+call('LPUSH', records, struct.pack('>I8', now) .. ARGV[2])
+call('LTRIM', records, 0, args.most - 1)
+while struct.unpack('>I8', call('LINDEX', records, -1)) < now - args.lifetime do call('RPOP', records) end
+call('PEXPIRE', records, args.lifetime)
+return reply()

@@ -1,0 +1,193 @@
+"""A process's copy of a partition's bit codes. It only proposes: Redis says what is alive."""
+
+import math
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cache_middleware.forks import restart_after_fork
+from cache_middleware.semantic.codes import CODE_BITS, Probe
+
+MAX_BYTES = 52 * 1000 * 1000
+
+# A member of the index, as store/lua/entries.lua writes it.
+MEMBER = np.dtype(
+    [
+        ("partition", "V12"),
+        ("stamp", ">u8"),
+        ("serial", ">u8"),
+        ("landmark", "<u4"),
+        ("code", "<u8", 4),
+    ]
+)
+_ROW_BYTES = 44
+_MIRROR_BYTES = 2000  # what one costs while it is empty
+_MAX_ROWS = (MAX_BYTES - _MIRROR_BYTES) // _ROW_BYTES
+_BLOCK_ROWS = 32_768  # a scan's temporaries stay in the processor's cache
+_SHORTLIST = 256
+
+Rows = NDArray[np.intp]
+
+
+class Mirror:
+    """Columns of codes, landmarks and serials, oldest first but for the gaps that were filled."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.counted_bytes = 0
+        self.reset(b"", b"")
+
+    def reset(self, epoch: bytes, cursor: bytes, expected: int = 0) -> None:
+        """Start again, to copy the members after `cursor`."""
+        self.size, self.epoch, self.cursor = 0, epoch, cursor
+        self.is_partial = False  # it has let its oldest members go
+        self._expected = expected
+        types = [np.uint64] * 4 + [np.uint32, np.uint64]
+        self._columns: list[NDArray[Any]] = [np.empty(0, each) for each in types]
+
+    @property
+    def footprint(self) -> int:
+        return _MIRROR_BYTES + _ROW_BYTES * len(self._columns[0])
+
+    def extend(self, members: bytes, cursor: bytes, *, is_bounded: bool = True) -> None:
+        new = np.frombuffer(members, MEMBER)
+        if is_bounded and self.size + len(new) > _MAX_ROWS:
+            self._let_oldest_go(self.size + len(new) - _MAX_ROWS * 7 // 8)
+        start, end = self.size, self.size + len(new)
+        for at, values in enumerate([*new["code"].T, new["landmark"], new["serial"]]):
+            if len(self._columns[at]) < end:  # one at a time, so that there are never two of all
+                self._columns[at] = self._grown(self._columns[at], end)
+            self._columns[at][start:end] = values
+        self.size, self.cursor = end, cursor
+
+    def remove(self, rows: Sequence[int]) -> None:
+        for row in sorted(rows, reverse=True):
+            self.size -= 1
+            for column in self._columns:
+                column[row] = column[self.size]
+
+    def serials(self, rows: Sequence[int]) -> list[int]:
+        serials: list[int] = self._columns[5][rows].tolist()
+        return serials
+
+    def nearest(self, probe: Probe, floor: float, count: int) -> list[int]:
+        """The `count` rows that seem nearest, and as many again with the probe's landmark."""
+        if not self.size:
+            return []
+        distances, radius = self._scan(probe), _radius(floor)
+        rows = self._best(probe, _shortlist(distances, radius, count), count)
+        if probe.landmark:
+            marked = (self._columns[4][: self.size] == probe.landmark).nonzero()[0]
+            if len(marked):
+                marked = marked[_shortlist(distances[marked], radius, count)]
+                return list({*rows, *self._best(probe, marked, count)})
+        return rows
+
+    def has_near(self, probe: Probe, floor: float, newest: int) -> bool:
+        return bool((self._scan(probe, max(0, self.size - newest)) <= _radius(floor)).any())
+
+    def _scan(self, probe: Probe, skipped: int = 0) -> NDArray[np.uint8]:
+        """Each row's Hamming distance over the first half of the code."""
+        first, second = (column[skipped : self.size] for column in self._columns[:2])
+        distances, code = np.empty(len(first), np.uint8), probe.code
+        for start in range(0, len(first), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            halves = (
+                np.bitwise_count(first[block] ^ code[0]),
+                np.bitwise_count(second[block] ^ code[1]),
+            )
+            np.add(*halves, out=distances[block])
+        return distances
+
+    def _best(self, probe: Probe, rows: Rows, count: int) -> list[int]:
+        """Ranks by the whole code, with each bit weighed by how sure the probe is of it."""
+        if len(rows) > count:
+            codes = np.empty((len(rows), 4), "<u8")
+            for word in range(4):
+                codes[:, word] = self._columns[word][rows]
+            bits = np.unpackbits(codes.view(np.uint8), axis=1).astype(np.float32)
+            rows = rows[np.vecdot(bits, probe.projection).argpartition(-count)[-count:]]
+        best: list[int] = rows.tolist()
+        return best
+
+    def _grown(self, column: NDArray[Any], needed: int) -> NDArray[Any]:
+        wanted = max(needed, self._expected) * 9 // 8
+        grown = np.empty(wanted if needed > _MAX_ROWS else min(wanted, _MAX_ROWS), column.dtype)
+        grown[: self.size] = column[: self.size]
+        return grown
+
+    def _let_oldest_go(self, count: int) -> None:
+        count = min(count, self.size)
+        for column in self._columns:
+            column[: self.size - count] = column[count : self.size]
+        self.size, self.is_partial = self.size - count, True
+
+
+def _radius(floor: float) -> int:
+    """The distance over half a code that a vector at cosine `floor` almost never exceeds."""
+    bits, share = CODE_BITS // 2, math.acos(min(floor, 0.99)) / math.pi
+    return math.ceil(bits * share + 3 * math.sqrt(bits * share * (1 - share)))
+
+
+def _shortlist(distances: NDArray[np.uint8], radius: int, count: int) -> Rows:
+    """The rows within the radius, which shrinks while it holds a crowd."""
+    wanted = max(_SHORTLIST, 2 * count)
+    too_few, enough, within = -1, radius, distances <= radius
+    found = np.count_nonzero(within)
+    while found > 2 * wanted and enough - too_few > 1:
+        middle = (too_few + 2 * enough) // 3
+        closer = distances <= middle
+        if (fewer := np.count_nonzero(closer)) >= wanted // 2:
+            enough, within, found = middle, closer, fewer
+        else:
+            too_few = middle
+    if found > 16 * wanted:  # codes cannot tell these apart: take the nearer, then the newest
+        ties = (distances == enough).nonzero()[0][-16 * wanted :]
+        return np.concatenate([(distances < enough).nonzero()[0], ties])
+    return within.nonzero()[0]
+
+
+class Mirrors:
+    """All of a process's mirrors. Those used longest ago go when they exceed `max_bytes`."""
+
+    def __init__(self, max_bytes: int = MAX_BYTES) -> None:
+        self.max_bytes = max_bytes
+        self.start_anew()
+        restart_after_fork(self)
+
+    def start_anew(self) -> None:
+        self._lock = threading.Lock()
+        self._mirrors: OrderedDict[Hashable, Mirror] = OrderedDict()
+        self.footprint = 0
+
+    @contextmanager
+    def hold(self, name: Hashable) -> Iterator[Mirror]:
+        """A partition's mirror, for this thread alone. One that stays unused is not kept."""
+        with self._lock:
+            mirror = self._mirrors.get(name) or self._mirrors.setdefault(name, Mirror())
+            self._mirrors.move_to_end(name)
+        with mirror.lock:
+            try:
+                yield mirror
+            finally:
+                if mirror.footprint != mirror.counted_bytes or not mirror.epoch:
+                    self._account(name, mirror)
+
+    def _account(self, name: Hashable, mirror: Mirror) -> None:
+        with self._lock:
+            if self._mirrors.get(name) is not mirror:
+                return
+            self.footprint += mirror.footprint - mirror.counted_bytes
+            mirror.counted_bytes = mirror.footprint
+            if not mirror.epoch or mirror.footprint > self.max_bytes:
+                self.footprint -= self._mirrors.pop(name).counted_bytes
+            while self.footprint > self.max_bytes:
+                self.footprint -= self._mirrors.popitem(last=False)[1].counted_bytes
+
+
+mirrors = Mirrors()
