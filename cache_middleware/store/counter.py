@@ -53,7 +53,7 @@ class Counter:
     def note(self, space: Space, task: str, reason: str, detail: str) -> None:
         """Warn of a fault that left a call an ordinary miss, and count it under `uncached` too."""
         warn_uncached(task, reason, detail)
-        self.add(space, task, {"uncached": 1, f"reason:{reason}": 1})
+        self.add(space, task, {"uncached": 1, "counted_twice": 1, f"reason:{reason}": 1})
 
     def _pay(self) -> None:
         owed, self._owed = self._owed, collections.Counter()

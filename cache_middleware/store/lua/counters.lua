@@ -1,12 +1,14 @@
 -- uses: store/space
 -- A tenant's statistics, written in the same step as what they count.
 --
---   stats    hash    name, listed; and <task> \31 <counter> -> count
+--   stats    hash    name, since, listed; and <task> \31 <counter> -> count
 --   minutes  string  the last hour, a slot a minute: the minute, then a u32 for each outcome
 --   recent   list    the latest calls, newest first
 
 local stats = space .. 'stats'
 local HOUR, RECENT_CALLS = 3600000, 25
+-- Usage counters are named after models, which a task's caller may choose freely.
+local MAX_COUNTERS = 5000
 
 -- Also lists the tenant with the fleet each hour, in case the ledger has lost it.
 local function keep_stats()
@@ -14,13 +16,17 @@ local function keep_stats()
   local hour = digits(now / HOUR)
   if call('HGET', stats, 'listed') ~= hour then
     call('HSET', stats, 'listed', hour)
+    call('HSETNX', stats, 'since', digits(now))
     report = report or tonumber(call('HGET', book, 'claimed')) or 0
   end
   if args.tenant ~= '' then call('HSETNX', stats, 'name', args.tenant) end
 end
 
 local function add(task, counter, amount)
-  if call('HINCRBY', stats, task .. '\31' .. counter, digits(amount)) == amount then keep_stats() end
+  local field = task .. '\31' .. counter
+  if call('HINCRBY', stats, field, digits(amount)) ~= amount then return end
+  if counter:find('^llm:') and call('HLEN', stats) > MAX_COUNTERS then call('HDEL', stats, field) end
+  keep_stats()
 end
 
 local function add_to_minute(outcome, amount)

@@ -1,0 +1,59 @@
+"""Figures and names as people read them."""
+
+from cache_middleware.store.keyspace import NO_TENANT_ID
+
+NOTHING = "-"
+SIZE_UNITS = {"TB": 1024**4, "GB": 1024**3, "MB": 1024**2, "KB": 1024, "B": 1}
+_TIME_UNITS = {"d": 86_400, "h": 3600, "min": 60, "s": 1, "ms": 0.001}
+
+
+def count(number: int | None) -> str:
+    return NOTHING if number is None else f"{number:,}"
+
+
+def percent(share: float | None) -> str:
+    return NOTHING if share is None else f"{share:.1%}"
+
+
+def money(amount: float | None) -> str:
+    """Prices have no currency."""
+    if amount is None:
+        return NOTHING
+    return f"{amount:,.4f}" if 0 < abs(amount) < 0.1 else f"{amount:,.2f}"
+
+
+def size(byte_count: int) -> str:
+    return _in_largest_unit(byte_count, SIZE_UNITS) or "0 B"
+
+
+def duration(seconds: float) -> str:
+    return _in_largest_unit(seconds, _TIME_UNITS) or "0 s"
+
+
+def ago(seconds: float) -> str:
+    return "just now" if seconds < 1 else f"{duration(int(seconds))} ago"
+
+
+def tenant(name: str | None, id: str) -> str:
+    if id == NO_TENANT_ID:
+        return "(no tenant)"
+    return printable(name) if name and name.strip() else f"(unnamed {id[:8]})"
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
+
+
+def printable(text: str) -> str:
+    """Spell out control and direction characters, which could steer a terminal or hide text."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def _in_largest_unit(amount: float, units: dict[str, int] | dict[str, float]) -> str | None:
+    for name, unit in units.items():
+        if amount >= unit:
+            digits = f"{amount / unit:,.{1 if amount < 100 * unit else 0}f}"
+            return f"{digits.removesuffix('.0')} {name}"
+    return None

@@ -1,0 +1,141 @@
+"""Reads what is going on: calls by the minute, recent calls, flights and the last sweep.
+
+The formats are in lua/counters.lua and flight/lua/leases.lua. Times are the server's, in seconds.
+"""
+
+import json
+import struct
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import msgpack
+
+from cache_middleware.store.batches import read_each
+from cache_middleware.store.keyspace import Space
+from cache_middleware.store.store import Store
+
+OUTCOMES = ("hit", "semantic_hit", "shared", "miss", "uncached")
+MINUTES = 60
+_SLOT = struct.Struct(f">{1 + len(OUTCOMES)}I")
+
+
+class Pulse(NamedTuple):
+    """Enough about a tenant to tell whether its details are worth reading."""
+
+    space: Space
+    ring: bytes
+    flights: int
+    last_call: float
+
+
+class RecentCall(NamedTuple):
+    at: float
+    tenant_id: str
+    task: str
+    outcome: str
+    calls: int  # the followers of one flight may be answered together
+    place: str | None  # caller, worker, direct or eager
+    key: str | None
+    reason: str | None
+
+
+class RunningFlight(NamedTuple):
+    started: float
+    tenant_id: str
+    task: str
+    key: str
+    followers: int
+    leader: str | None  # the id of a queued call
+    is_backing_off: bool
+
+
+class Sweep(NamedTuple):
+    at: float
+    seconds: float
+    tenants: int
+    rows: int
+
+
+def server_time(store: Store) -> float:
+    with store.server.client() as client:
+        seconds, micros = client.time()
+    return float(seconds + micros / 1e6)
+
+
+def read_pulses(store: Store, spaces: Iterable[Space], now: float) -> Iterator[Pulse]:
+    commands = ("GET", "minutes"), ("ZCOUNT", "flights", now * 1000, "inf"), ("LINDEX", "recent", 0)
+    for space, (ring, flights, latest) in read_each(store, spaces, *commands):
+        call = _recent_call(space, latest)
+        yield Pulse(space, ring or b"", flights or 0, call.at if call else 0)
+
+
+def calls_by_minute(rings: Iterable[bytes], now: float) -> dict[int, dict[str, int]]:
+    """The last hour's calls by outcome, under the time at which each minute began."""
+    current = int(now // 60)
+    sums = {minute: [0] * len(OUTCOMES) for minute in range(current - MINUTES + 1, current + 1)}
+    size = MINUTES * _SLOT.size
+    for ring in filter(None, rings):
+        for slot in _SLOT.iter_unpack(ring[:size].ljust(size, b"\0")):
+            if total := sums.get(slot[0]):
+                total[:] = map(int.__add__, total, slot[1:])
+    return {minute * 60: dict(zip(OUTCOMES, total, strict=True)) for minute, total in sums.items()}
+
+
+def read_recent(store: Store, spaces: Iterable[Space], most: int) -> list[RecentCall]:
+    """Newest first."""
+    lists = read_each(store, spaces, ("LRANGE", "recent", 0, most - 1))
+    calls = (_recent_call(space, packed) for space, [recent] in lists for packed in recent or ())
+    return sorted(filter(None, calls), key=lambda call: -call.at)[:most]
+
+
+def read_flights(store: Store, spaces: Iterable[Space], now: float) -> list[RunningFlight]:
+    """The flights whose lease is held: those with most followers first, then the oldest."""
+    flights = []
+    leased = read_each(store, spaces, ("ZRANGEBYSCORE", "flights", now * 1000, "inf"))
+    for space, [serials] in leased:
+        rows = store.server.call("HMGET", space.prefix + "book", *serials) if serials else ()
+        for serial, row in zip(serials or (), map(_unpacked, rows), strict=True):
+            if isinstance(row, dict) and "size" not in row:  # or it has just finished
+                flight = RunningFlight(
+                    started=int(serial) / 1e6,
+                    tenant_id=space.id,
+                    task=row["task"],
+                    key=row["call"],
+                    followers=row.get("followers", 0),
+                    leader=row.get("leader"),
+                    is_backing_off=row.get("backing_off", False),
+                )
+                flights.append(flight)
+    return sorted(flights, key=lambda flight: (-flight.followers, flight.started))
+
+
+def read_sweep(store: Store) -> Sweep | None:
+    summary = store.server.call("GET", store.keyspace.fleet + "sweep")
+    return Sweep(*map(json.loads(summary).get, Sweep._fields)) if summary else None
+
+
+def read_disabled(store: Store) -> frozenset[str]:
+    """Unlike the roster's view, never a second old."""
+    tasks = store.server.call("SMEMBERS", store.keyspace.fleet + "disabled")
+    return frozenset(task.decode(errors="replace") for task in tasks)
+
+
+def read_purge_mark(store: Store) -> bytes | None:
+    """Every purge changes it."""
+    mark: bytes | None = store.server.call("GET", store.keyspace.fleet + "purged")
+    return mark
+
+
+def _recent_call(space: Space, packed: bytes | None) -> RecentCall | None:
+    match _unpacked(packed):
+        case [int(at), task, outcome, calls, place, key, reason, *_]:
+            optional = place or None, key or None, reason or None
+            return RecentCall(at / 1000, space.id, task, outcome, calls, *optional)
+    return None
+
+
+def _unpacked(packed: bytes | None) -> Any:
+    try:
+        return packed and msgpack.unpackb(packed, unicode_errors="replace")
+    except ValueError:
+        return None
