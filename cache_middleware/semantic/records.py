@@ -1,5 +1,6 @@
 """A tenant's latest decisions about matches, kept so that people can judge them."""
 
+import heapq
 import os.path
 import reprlib
 from collections.abc import Iterable
@@ -9,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import msgpack
 
 from cache_middleware.errors import CacheUnavailableError
+from cache_middleware.store.batches import read_each
 from cache_middleware.store.keyspace import Space
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.store import Store
@@ -19,7 +21,6 @@ _RECORD = Script("semantic/record", when_full=True)
 _DAY = 86_400_000
 _EXCERPT_BYTES = 1000
 _LEAD_IN = 200  # characters shown before the first difference between two long texts
-_LISTS_PER_PIPELINE = 300
 
 _shortener = reprlib.Repr()
 _shortener.maxstring = _shortener.maxother = _EXCERPT_BYTES
@@ -73,26 +74,31 @@ def read_records(
 ) -> list[MatchRecord]:
     """The `most` latest records of these tenants, newest first."""
     kinds = list(kinds)
-    lists = [(kind, space) for space in spaces for kind in kinds]
-    records: list[MatchRecord] = []
-    for at in range(0, len(lists), _LISTS_PER_PIPELINE):
-        batch = lists[at : at + _LISTS_PER_PIPELINE]
-        with store.server.client() as client:
-            pipeline = client.pipeline(transaction=False)
-            for kind, space in batch:
-                pipeline.lrange(f"{space.prefix}matches:{kind}", 0, most - 1)
-            replies = pipeline.execute()
-        for (kind, space), reply in zip(batch, replies, strict=True):
-            for packed in reply:
+    peeks = [("LINDEX", f"matches:{kind}", 0) for kind in kinds]
+    newest = (
+        (_moment(packed), kind, space)
+        for space, replies in read_each(store, spaces, *peeks)
+        for kind, packed in zip(kinds, replies, strict=True)
+        if packed
+    )
+    lists = heapq.nlargest(most, newest)  # no other list can hold one of the latest
+    records = []
+    for kind in kinds:
+        chosen = [space for _, its_kind, space in lists if its_kind == kind]
+        for space, [reply] in read_each(store, chosen, ("LRANGE", f"matches:{kind}", 0, most - 1)):
+            for packed in reply or ():
                 with suppress(ValueError, TypeError):  # not a record
-                    record = MatchRecord(kind, space, *msgpack.unpackb(packed[8:]))
-                    records.append(record._replace(at=int.from_bytes(packed[:8]) / 1000))
-        records = sorted(records, key=lambda record: -record.at)[:most]
-    return records
+                    fields = msgpack.unpackb(packed[8:])
+                    records.append(MatchRecord(kind, space, *fields)._replace(at=_moment(packed)))
+    return heapq.nlargest(most, records, key=lambda record: record.at)
 
 
 def shown_answer(answer: Any) -> str:
     return _cut(answer if isinstance(answer, str) else _shortener.repr(answer))
+
+
+def _moment(packed: bytes) -> float:
+    return int.from_bytes(packed[:8]) / 1e6
 
 
 def _excerpts(*texts: str) -> list[str]:

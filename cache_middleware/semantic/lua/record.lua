@@ -8,8 +8,9 @@ if ARGV[2] == '' or (args.serial and not read_row(args.serial)) then return repl
 if not server_has_room(#ARGV[2]) then return reply() end
 
 local records = space .. 'matches:' .. args.kind
-call('LPUSH', records, struct.pack('>I8', now) .. ARGV[2])
+call('LPUSH', records, struct.pack('>I8', micros) .. ARGV[2])
 call('LTRIM', records, 0, args.most - 1)
-while struct.unpack('>I8', call('LINDEX', records, -1)) < now - args.lifetime do call('RPOP', records) end
+local oldest = micros - 1000 * args.lifetime
+while struct.unpack('>I8', call('LINDEX', records, -1)) < oldest do call('RPOP', records) end
 call('PEXPIRE', records, args.lifetime)
 return reply()
