@@ -104,7 +104,9 @@ def pack(value: Any, describe: Describe) -> tuple[bytes, bool]:
             raise
         raise EncodingError("a value that is circular, too deep or failed to encode") from error
     if type(value) not in _SCALARS:
-        _refuse_impostors([value, *descriptions])
+        _refuse_impostors(
+            [*value, *descriptions] if type(value) is list else [value, *descriptions]
+        )
     return packed, bool(descriptions)
 
 
@@ -129,8 +131,7 @@ def type_marker(name: str) -> msgpack.ExtType:
 
 
 def _refuse_impostors(level: list[Any]) -> None:
-    while level:
-        types = set(map(type, level))
+    while not (types := set(map(type, level))) <= _SCALARS:
         if impostors := types & _IMPOSTORS:
             raise EncodingError(f"a value of type {impostors.pop().__name__}")
         lists = [part for part in level if type(part) is list] if list in types else []

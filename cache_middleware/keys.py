@@ -80,19 +80,29 @@ class Parameters:
         return self._default_values | passed
 
     def digest(self, tenant: str, task: str, passed: Arguments, omit_defaults: bool = True) -> str:
-        parts = [canonical([tenant, task])]
-        for name in sorted(passed.keys() - self._ignore):
+        parts: list[Any] = [tenant, task]
+        for name in sorted(passed):
             value = passed[name]
             if name == self.extra_keywords:
                 value = {key: each for key, each in value.items() if key not in self._ignore}
                 if not value:
                     continue
-            if name not in self.defaults and value is self._default_values.get(name, self):
+            if name in self._ignore or (
+                name in self._default_values and self._is_omitted(name, value, omit_defaults)
+            ):
                 continue
-            packed = canonical(value, self._sort_keys)
-            if not (omit_defaults and packed == self.defaults.get(name)):
-                parts += name.encode(), b"=", packed
-        return sha256(b"".join(parts)).hexdigest()
+            parts += name, value
+        return sha256(canonical(parts, self._sort_keys)).hexdigest()
+
+    def _is_omitted(self, name: str, value: Any, omit_defaults: bool) -> bool:
+        default = self._default_values[name]
+        if name not in self.defaults:
+            return value is default
+        return (
+            omit_defaults
+            and type(value) is type(default)
+            and canonical(value, self._sort_keys) == self.defaults[name]
+        )
 
 
 def _describe(value: Any) -> list[Any]:

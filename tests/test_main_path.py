@@ -1,5 +1,7 @@
 """A decorated task on real workers."""
 
+from itertools import takewhile
+
 import pytest
 from celery import group
 
@@ -73,3 +75,47 @@ def test_tenants_share_nothing(celery_setup):
             add.delay(1).get(timeout=30)
     assert len(celery_setup.runs("add")) == 2
     assert (cache.stats().hits, cache.stats().entries) == (2, 2)
+
+
+def test_repeated_hits_at_the_caller_are_results_of_their_own_until_an_invalidation(celery_setup):
+    pair = celery_setup.tasks.pair
+    miss = pair.delay(7)
+    miss.get(timeout=30)
+    stored = celery_setup.app.backend.get_task_meta
+
+    hits = [pair.delay(7) for _ in range(4)]
+    hits[1].get().append("changed by its reader")
+
+    assert [hit.get() for hit in hits[2:]] == [[7, {"1": 7}]] * 2
+    for hit in hits:
+        assert stored(hit.id).keys() == stored(miss.id).keys()
+        assert (stored(hit.id)["task_id"], stored(hit.id)["result"]) == (hit.id, [7, {"1": 7}])
+        assert celery_setup.server.client(1).ttl(f"celery-task-meta-{hit.id}") > 80_000
+    assert miss.date_done < hits[0].date_done < hits[3].date_done
+    called_back = []
+    hits[3].then(called_back.append)
+    assert called_back == [hits[3]]
+
+    assert pair.invalidate(7) == 1
+    assert celery_setup.tasks.cache.outcome(wait_until_done(pair.delay(7))) == "miss"
+
+
+@pytest.mark.parametrize("way", ["direct", "delay"])
+def test_a_repeated_hit_takes_one_round_trip(celery_setup, way):
+    add = celery_setup.tasks.add
+    call = add if way == "direct" else lambda a: add.delay(a).get()
+    add(1)
+    call(1)
+    with celery_setup.server.client().monitor() as monitor:
+        for _ in range(20):
+            call(1)
+        celery_setup.server.client().echo("end")
+        seen = iter(monitor.next_command, None)
+        commands = list(takewhile(lambda command: command["command"] != "ECHO end", seen))
+    sent = [each for each in commands if each["client_type"] != "lua" and each["db"] == 1]
+    assert len([each for each in sent if "{fleet}" not in each["command"]]) == 20
+
+
+def wait_until_done(result):
+    result.get(timeout=30)
+    return result

@@ -1,13 +1,14 @@
 """`TaskCache`: the whole set-up, and what can be done to the cache as a whole."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from celery import Celery, Task
 from celery.result import AsyncResult, EagerResult
 
 from cache_middleware import checks, context
 from cache_middleware.celery import internals, startup
-from cache_middleware.celery.results import ResultWriter
+from cache_middleware.celery.repeats import Repeats
 from cache_middleware.celery.settings import (
     Settings,
     backend_address,
@@ -25,6 +26,9 @@ from cache_middleware.store.server import Server
 from cache_middleware.store.statistics import Stats, read_stats
 from cache_middleware.store.store import Store
 
+if TYPE_CHECKING:
+    from cache_middleware.prompt import Usage
+
 
 class TaskCache:
     """Lets the app's tasks take the option `cache=`. It is also at `app.task_cache`.
@@ -37,6 +41,7 @@ class TaskCache:
         if hasattr(app, "task_cache"):
             raise ConfigurationError("this app has a TaskCache already: use app.task_cache")
         self.app, app.task_cache = app, self
+        self.repeats = Repeats()
         if not issubclass(app.Task, CachedTask):
             app.Task = type("Task", (CachedTask, app.Task), {"__module__": __name__})
         app.steps["worker"].add(Waker)
@@ -70,6 +75,12 @@ class TaskCache:
     def stats(self, tenant: str | None = None, task: Task | str | None = None) -> Stats:
         """One tenant's statistics, or the sum over all; of one task, or of all."""
         return read_stats(self.store, tenant, None if task is None else _name(task))
+
+    def usage(self, tenant: str | None = None, task: Task | str | None = None) -> "list[Usage]":
+        """Tokens and money by tenant, task and model, as `PromptCache` has recorded them."""
+        from cache_middleware.prompt.usage import list_usage
+
+        return list_usage(self.store, tenant, None if task is None else _name(task))
 
     def outcome(self, result: AsyncResult) -> Outcome | None:
         """How a call was answered. None if it is unfinished, not cached or has no stored result."""
@@ -112,11 +123,12 @@ class TaskCache:
         return WaitingRoom(broker, self.store.keyspace, prefix) if broker else None
 
     @cached_property
-    def results(self) -> ResultWriter:
+    def backend_server(self) -> Server | None:
+        """None where the result backend is not Redis."""
         address = backend_address(self.app)
         if address == self.settings.address:
-            return ResultWriter(self.store.server)
-        return ResultWriter(Server(address) if address else None)
+            return self.store.server
+        return Server(address) if address else None
 
     def _space(self) -> Space:
         if (tenant := self.tenant()) is None:

@@ -4,13 +4,34 @@ from collections.abc import Sequence
 from functools import wraps
 from typing import Any
 
+from billiard import pool
 from celery import Task, states
 from celery.app.task import Context
 from celery.backends.base import Backend
 from celery.result import AsyncResult
 from kombu.utils.json import dumps
+from vine import promise
 
 OUTCOME_FIELD = "cache_outcome"
+soft_time_limits = 0  # how many have struck this process
+
+
+def count_soft_time_limits(**_: Any) -> None:
+    """Receives `worker_init`. A body may catch the error, and return what it has so far."""
+    original = pool.soft_timeout_sighandler
+
+    def counted(*args: Any) -> None:
+        global soft_time_limits
+        soft_time_limits += 1
+        original(*args)
+
+    pool.soft_timeout_sighandler = counted
+
+
+def run_in_request(task: Task, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Outside a worker, `Task.__call__` would hide an eager call's request behind a blank one."""
+    task.request._protected = 1
+    return task.run(*args, **kwargs)
 
 
 def record_outcomes_with_results() -> None:
@@ -32,7 +53,7 @@ def record_outcomes_with_results() -> None:
 def success_meta(backend: Backend, value: Any, request: Context) -> dict[str, Any]:
     """What a worker would store for a result."""
     meta: dict[str, Any] = backend._get_result_meta(value, states.SUCCESS, None, request)
-    return meta | {"task_id": request.id}
+    return meta
 
 
 def stored_meta(result: AsyncResult) -> dict[str, Any]:
@@ -43,6 +64,7 @@ def stored_meta(result: AsyncResult) -> dict[str, Any]:
 def preload(result: AsyncResult, meta: dict[str, Any]) -> None:
     """Make a result finished, as if it had just read `meta` from its backend."""
     result._cache = meta
+    result.on_ready = promise()  # its own would unsubscribe from what was never subscribed to
     result.on_ready(result)
 
 

@@ -1,56 +1,94 @@
 """Writes a cached value to the result backend, for calls that no worker will see."""
 
 from collections.abc import Sequence
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from celery import Task, states
 from celery.app.task import Context
 from celery.backends.redis import RedisBackend, SentinelBackend
+from kombu.utils.encoding import ensure_bytes
 
 from cache_middleware.celery import internals
+from cache_middleware.flight.lookup import Answer
+from cache_middleware.store.scripts import Script
 from cache_middleware.store.server import Server
+
+# These write a string as it is, and sign nothing, so another of equal length can replace it.
+USUAL_SERIALIZERS = ("json", "msgpack", "pickle")
+
+_ANSWER = Script("celery/answer")
+_LARGEST_FOR_LUA = 256 * 1024
+
+
+class Payload(NamedTuple):
+    """A result as its backend stores it."""
+
+    data: bytes
+    id: str
+    date_done: str
+
+    def copy_for(self, id: str, date_done: str) -> "Payload":
+        data = self.data.replace(self.id.encode(), id.encode())
+        return Payload(data.replace(self.date_done.encode(), date_done.encode()), id, date_done)
 
 
 class ResultWriter:
-    """`server` is where the app's own backend lives, if that is Redis.
+    """Raises whatever the backend or its serializer raises.
 
-    Raises whatever the backend or its serializer raises.
+    `server` is where the app's own backend lives, if that is Redis.
     """
 
-    def __init__(self, server: Server | None) -> None:
-        self._server = server
-
-    def write_new(self, task: Task, value: Any, request: Context) -> dict[str, Any]:
-        """Store the result of an id that nobody knows yet. Returns what a reader will get."""
-        backend = task.backend
-        payload = backend.encode(internals.success_meta(backend, value, request))
-        meta: dict[str, Any] = backend.decode_result(payload)
-        if server := self._shortcut_to(task):
-            server.call("SET", backend.get_key_for_task(request.id), payload, *_expiry(backend))
-        else:
-            backend.store_result(request.id, value, states.SUCCESS, request=request)
-        return meta
-
-    def write_awaited(self, task: Task, value: Any, requests: Sequence[Context]) -> None:
-        """Store one value under many ids, and tell those who wait for them."""
-        backend = task.backend
-        if not self._shortcut_to(task):
-            for request in requests:
-                backend.store_result(request.id, value, states.SUCCESS, request=request)
-            return
-        with backend.client.pipeline(transaction=False) as pipeline:
-            for request in requests:
-                key = backend.get_key_for_task(request.id)
-                payload = backend.encode(internals.success_meta(backend, value, request))
-                pipeline.execute_command("SET", key, payload, *_expiry(backend))
-                pipeline.publish(key, payload)
-            pipeline.execute()
-
-    def _shortcut_to(self, task: Task) -> Server | None:
-        backend = task.backend
+    def __init__(self, task: Task, server: Server | None) -> None:
+        self._task, backend = task, task.backend
         is_stock = type(backend) in (RedisBackend, SentinelBackend) and backend is task.app.backend
-        return self._server if is_stock else None
+        self.server = server if is_stock and not task.app.conf.result_extended else None
+        self.can_copy = bool(
+            self.server and backend.serializer in USUAL_SERIALIZERS and not backend.compression
+        )
+        self.expiry = ("EX", backend.expires) if self.server and backend.expires else ()
+        self._key_prefix = backend.get_key_for_task("-")[:-1] if self.server else b""
+        self._zone = task.app.timezone
+
+    def key(self, id: str) -> bytes:
+        return self._key_prefix + id.encode()
+
+    def now(self) -> str:
+        return datetime.now(self._zone).isoformat(timespec="microseconds")
+
+    def write_new(self, answer: Answer, request: Context) -> tuple[Payload, dict[str, Any]]:
+        """Store a result under an id that nobody knows yet. Also returns what a reader gets."""
+        backend, payload = self._task.backend, self._encode(answer, request)
+        meta = backend.decode_result(payload.data)
+        if self.server:
+            self.server.call("SET", self.key(request.id), payload.data, *self.expiry)
+        else:
+            backend.store_result(request.id, answer.value, states.SUCCESS, request=request)
+        return payload, meta
+
+    def write_awaited(self, answer: Answer, ids: Sequence[str]) -> None:
+        """Store one result under many ids, and tell those who wait for them."""
+        if not (ids and self.server and self.can_copy and answer.size <= _LARGEST_FOR_LUA):
+            for id in ids:
+                request = new_request(id, answer)
+                self._task.backend.store_result(id, answer.value, states.SUCCESS, request=request)
+            return
+        head, _, tail = self._encode(answer, new_request(ids[0], answer)).data.partition(
+            ids[0].encode()
+        )
+        args = {"ids": ids, "expiry": self.expiry}
+        self.server.run(_ANSWER, self._key_prefix, args, head, tail)
+
+    def _encode(self, answer: Answer, request: Context) -> Payload:
+        backend, now = self._task.backend, self.now()
+        if self.server and not request.parent_id:
+            meta = {"status": states.SUCCESS, "result": answer.value, "traceback": None}
+            meta |= {"children": [], internals.OUTCOME_FIELD: answer.outcome.value}
+        else:
+            meta = internals.success_meta(backend, answer.value, request)
+        meta |= {"date_done": now, "task_id": request.id}
+        return Payload(ensure_bytes(backend.encode(meta)), request.id, now)
 
 
-def _expiry(backend: RedisBackend) -> tuple[Any, ...]:
-    return ("EX", backend.expires) if backend.expires else ()
+def new_request(id: str, answer: Answer, **fields: Any) -> Context:
+    return Context(id=id, headers={}, cache_outcome=answer.outcome, **fields)

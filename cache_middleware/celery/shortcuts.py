@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from celery import Task
-from celery.app.task import Context
 from celery.backends.base import DisabledBackend
 from celery.backends.rpc import RPCBackend
 from celery.result import AsyncResult
@@ -15,9 +14,10 @@ from cache_middleware import context
 from cache_middleware.celery import internals
 from cache_middleware.celery.headers import WAITED
 from cache_middleware.celery.messages import Recorder
+from cache_middleware.celery.results import USUAL_SERIALIZERS, ResultWriter, new_request
 from cache_middleware.errors import CacheUnavailableError, is_interruption
-from cache_middleware.flight.caller import Caller, Flight
-from cache_middleware.flight.lookup import Answer, look
+from cache_middleware.flight.caller import Caller, Flight, Outcome
+from cache_middleware.flight.lookup import Answer, Offer, look
 from cache_middleware.pipeline import Call, Pipeline
 from cache_middleware.policy import Semantic
 from cache_middleware.store.keyspace import Key
@@ -33,14 +33,15 @@ HARMLESS_OPTIONS = frozenset(
 _HANDLERS = ("before_start", "on_success", "after_return")
 # These come out of the usual serializers as they went in.
 _UNCHANGED = frozenset({type(None), bool, int, str})
-_USUAL_SERIALIZERS = ("json", "msgpack", "pickle")
+
+Meta = dict[str, Any]
 
 
 def as_received(task: Task, args: Sequence[Any], kwargs: dict[str, Any]) -> Call | None:
     """A call's arguments after the task's serializer. None where it cannot carry them."""
     serializer = task.serializer
     types = {*map(type, args), *map(type, kwargs.values())}
-    if types <= _UNCHANGED and serializer in _USUAL_SERIALIZERS:
+    if types <= _UNCHANGED and serializer in USUAL_SERIALIZERS:
         return args, kwargs
     try:
         call = (
@@ -76,6 +77,8 @@ class Shortcuts:
             and not isinstance(task.backend, RPCBackend)
             and all(getattr(type(task), name) is getattr(Task, name) for name in _HANDLERS)
         )
+        self._writer = ResultWriter(task, cache.backend_server)
+        self._can_repeat = self._writer.can_copy and self._writer.server is pipeline.store.server
         self._caller = Caller(lease=0, max_wait=0)
         self._caller.place = "caller"
 
@@ -83,24 +86,39 @@ class Shortcuts:
         self, args: Sequence[Any], kwargs: dict[str, Any], publish: Callable[..., AsyncResult]
     ) -> AsyncResult | None:
         """`publish` is the call's own apply_async, with room for more options."""
-        store = self._pipeline.store
         try:
             key = self._key(args, kwargs)
-            found = key and look(
-                store, key, self._caller, may_follow=self._may_follow, may_lead=False
-            )
+            return key and self._take(key, (args, kwargs), publish)
         except CacheUnavailableError:
             return None  # the worker meets it too, and reports it
+
+    def _take(
+        self, key: Key, call: Call, publish: Callable[..., AsyncResult]
+    ) -> AsyncResult | None:
+        store, repeats, writer = self._pipeline.store, self._cache.repeats, self._writer
+        id, parent = str(uuid4()), self._cache.app.current_worker_task
+        offer = None
+        if repeat := None if parent else repeats.get(key.call):
+            copy = repeat.payload.copy_for(id, writer.now())
+            offer = Offer(repeat.entry, writer.key(id), copy.data, writer.expiry)
+        found = look(store, key, self._caller, self._may_follow, may_lead=False, offer=offer)
+        if repeat and found is offer:
+            return self._finished(id, Outcome.HIT, repeat.meta(copy))
+        repeats.forget(key.call)
+
         if isinstance(found, Flight):
             return self._follow(found, publish)
-        if key and isinstance(found, Answer):
-            try:
-                return self._finished(found, args, kwargs)
-            except Exception as error:
-                if is_interruption(error):
-                    raise
-                store.counter.count(key.space, key.task, found.outcome.value, -1)
-        return None
+        if not isinstance(found, Answer):
+            return None
+        try:
+            meta = self._write(key, call, id, found, parent) if self._has_result else None
+        except Exception as error:
+            if is_interruption(error):
+                raise
+            store.counter.count(key.space, key.task, found.outcome.value, -1)
+            return None
+        result = self._finished(id, found.outcome, meta)
+        return parent.add_trail(result) if parent else result
 
     def _key(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Key | None:
         plan = self._pipeline.plan
@@ -115,23 +133,21 @@ class Shortcuts:
         workers_version = self._pipeline.store.roster.view().versions.get(plan.task, plan.version)
         return key if workers_version == plan.version else None
 
-    def _finished(self, answer: Answer, args: Sequence[Any], kwargs: dict[str, Any]) -> AsyncResult:
-        task, parent = self._task, self._cache.app.current_worker_task
-        result = task.AsyncResult(str(uuid4()))
-        result.ignored, result.cache_outcome = task.ignore_result, answer.outcome
-        if self._has_result:
-            request = Context(
-                id=result.id,
-                task=task.name,
-                args=args,
-                kwargs=kwargs,
-                headers={},
-                parent_id=parent and parent.request.id,
-                cache_outcome=answer.outcome,
-            )
-            internals.preload(result, self._cache.results.write_new(task, answer.value, request))
-        if parent:
-            parent.add_trail(result)
+    def _write(self, key: Key, call: Call, id: str, answer: Answer, parent: Task | None) -> Meta:
+        parent_id = parent.request.id if parent else None
+        request = new_request(
+            id, answer, task=key.task, args=call[0], kwargs=call[1], parent_id=parent_id
+        )
+        payload, meta = self._writer.write_new(answer, request)
+        if self._can_repeat and not parent:
+            self._cache.repeats.remember(key.call, answer.token, payload, meta)
+        return meta
+
+    def _finished(self, id: str, outcome: Outcome, meta: Meta | None) -> AsyncResult:
+        result = self._task.AsyncResult(id)
+        result.ignored, result.cache_outcome = self._task.ignore_result, outcome
+        if meta:
+            internals.preload(result, meta)
         return result
 
     def _follow(self, flight: Flight, publish: Callable[..., AsyncResult]) -> AsyncResult:
@@ -140,6 +156,8 @@ class Shortcuts:
         with self._cache.app.producer_or_acquire() as producer:
             recorder = Recorder(producer.channel)
             result = publish(producer=Producer(recorder), headers={WAITED: flight.serial})
-            if not (room and recorder.envelope and room.park(flight, recorder.envelope, result.id)):
+            # A child's result names its parent, which only its message knows.
+            plain_id = None if self._cache.app.current_worker_task else result.id
+            if not (room and recorder.envelope and room.park(flight, recorder.envelope, plain_id)):
                 recorder.publish_after_all()
         return result

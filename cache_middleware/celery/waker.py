@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from celery import bootsteps
-from celery.app.task import Context
 
+from cache_middleware.celery.results import ResultWriter
 from cache_middleware.celery.startup import checked_pipelines
 from cache_middleware.celery.waiting import LOOK_AGAIN_AFTER, WaitingRoom
 from cache_middleware.errors import CacheUnavailableError, warn_once
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _ANNOUNCE_INTERVAL = 2.0
 _FOLLOWERS_PER_BATCH = 100
-_BYTES_PER_BATCH = 4 * 1024 * 1024
+_BYTES_PER_BATCH = 512 * 1024
 
 
 class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -36,6 +36,8 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
         self._cache: TaskCache = worker.app.task_cache
         self._stopped = threading.Event()
         self._announced_at = 0.0
+        # Not in the thread: a child forked while it held a cached_property's lock would hang.
+        self._room, self._backend_server = self._cache.waiting_room, self._cache.backend_server
         # Before any task runs, and before the fork, so that every child has the same versions.
         self._pipelines = checked_pipelines(worker.app)
         self._versions = {each.plan.task: each.plan.version for each in self._pipelines}
@@ -52,7 +54,7 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
     terminate = stop
 
     def _run(self) -> None:
-        room = self._cache.waiting_room
+        room = self._room
         while not self._stopped.is_set():
             if time.monotonic() > self._announced_at + _ANNOUNCE_INTERVAL:
                 self._announce()
@@ -88,13 +90,12 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
     def _answer(self, room: WaitingRoom, flight: Flight, answer: Answer) -> None:
         from celery.worker.state import revoked  # callers need not import the worker
 
-        task = self._cache.app.tasks[flight.key.task]
+        writer = ResultWriter(self._cache.app.tasks[flight.key.task], self._backend_server)
         most = max(1, min(_FOLLOWERS_PER_BATCH, _BYTES_PER_BATCH // answer.size))
         _, ids = room.dismiss(flight, [], [], most)
         while ids:
             answered = [id for id in ids if id not in revoked]
-            requests = [Context(id=id, headers={}, cache_outcome=answer.outcome) for id in answered]
-            self._cache.results.write_awaited(task, answer.value, requests)
+            writer.write_awaited(answer, answered)
             served, ids = room.dismiss(flight, answered, list({*ids} - {*answered}), most)
             if served:
                 count_served(self._cache.store, flight, served)

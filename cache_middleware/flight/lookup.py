@@ -16,13 +16,14 @@ _PEEK = Script("flight/peek", when_full=True)
 _SERVED = Script("flight/served", when_full=True)
 
 _VALUES = {b"hit": Outcome.HIT, b"shared": Outcome.SHARED}
-_REASONS = {b"rerun": "unshared", b"own_key": "own_key", b"crashed": "crashed"}
+_REASONS = {b"rerun": "unshared", b"own_key": "own_key"}
 
 
 class Answer(NamedTuple):
     value: Any
     outcome: Outcome
     size: int  # as stored
+    token: bytes  # of the row that holds it
 
 
 class Failure(NamedTuple):
@@ -38,10 +39,28 @@ class Refusal(NamedTuple):
     detail: str = ""
 
 
+class Offer(NamedTuple):
+    """Bytes made from an entry, to be stored under a Redis key if that entry still answers."""
+
+    entry: bytes  # its token
+    redis_key: bytes
+    data: bytes
+    expiry: tuple[Any, ...]
+
+
 def look(
-    store: Store, key: Key, caller: Caller, *, may_follow: bool = True, may_lead: bool = True
-) -> Answer | Failure | Flight | Lease | Refusal | None:
-    """None is a miss for a caller that may not lead. Raises CacheUnavailableError."""
+    store: Store,
+    key: Key,
+    caller: Caller,
+    may_follow: bool = True,
+    *,
+    may_lead: bool = True,
+    offer: Offer | None = None,
+) -> Answer | Failure | Flight | Lease | Offer | Refusal | None:
+    """None is a miss for a caller that may not lead; `offer` comes back if it was taken.
+
+    Raises CacheUnavailableError.
+    """
     args = key.args()
     args["place"], args["follow"] = caller.place, may_follow
     if may_lead:
@@ -53,20 +72,24 @@ def look(
         args["ancestors"] = ancestors
     if caller.id:
         args["id"], args["attempt"] = caller.id, caller.attempt
+    if offer:
+        args["offer"] = offer.entry, offer.redis_key, offer.expiry
 
     while True:
-        kind, *details = store.run(_LOOK, key.space, args)
+        kind, *details = store.run(_LOOK, key.space, args, offer.data if offer else b"")
         if kind not in _VALUES:
             break
         serial, token, value = details
         stored = store.download(key.space, token, value)
         try:
             if stored is not None:
-                return Answer(codec.decode(stored), _VALUES[kind], len(stored))
+                return Answer(codec.decode(stored), _VALUES[kind], len(stored), token)
         except DecodingError as error:
             store.counter.note(key.space, key.task, "corrupt", str(error))
         args |= {"distrust": serial, "take_back": kind}
 
+    if kind == b"taken":
+        return offer
     if kind == b"lead":
         return Lease(store, Flight(key, details[0].decode()), args["token"], caller)
     if kind == b"follow":
@@ -85,7 +108,11 @@ def peek(store: Store, flight: Flight, *, want_value: bool) -> Answer | Flight |
         return flight
     try:
         stored = store.download(flight.key.space, *details) if details else None
-        return Answer(codec.decode(stored), Outcome.SHARED, len(stored)) if stored else None
+        return (
+            Answer(codec.decode(stored), Outcome.SHARED, len(stored), details[0])
+            if stored
+            else None
+        )
     except DecodingError:
         return None
 

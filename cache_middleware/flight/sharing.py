@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from cache_middleware import context
-from cache_middleware.errors import CacheUnavailableError, WorkerKillerError
+from cache_middleware.errors import CacheUnavailableError
 from cache_middleware.flight.caller import Caller, Flight, Outcome
 from cache_middleware.flight.lease import Lease, Product
-from cache_middleware.flight.lookup import Answer, Failure, Refusal, look
-from cache_middleware.reasons import REASONS, warn_uncached
+from cache_middleware.flight.lookup import Answer, Failure, Offer, Refusal, look
+from cache_middleware.reasons import warn_uncached
 from cache_middleware.store.keyspace import Key, Space
 from cache_middleware.store.store import Store
 
@@ -33,17 +33,16 @@ def share(
             raise error
         case Lease() as lease:
             try:
+                caller.lead(lease.flight)
                 with context.leading(lease.flight.serial):
                     product = produce(lease.flight)
+                lease.finish(product)  # a time limit can strike while a large value is encoded
             except BaseException as error:
                 lease.fail(error)
                 raise
-            lease.finish(product)
             return product.value
         case Refusal() as refusal:
             note_uncached(store, key.space, key.task, caller, refusal)
-            if refusal.reason == "crashed":
-                raise WorkerKillerError(f"{key.task} is not run again: {REASONS['crashed']}.")
             return body()
 
 
@@ -61,5 +60,5 @@ def _wait_for_turn(store: Store, key: Key, caller: Caller) -> Answer | Failure |
                 return Refusal("gave_up_waiting")
     except CacheUnavailableError as error:
         return Refusal("unavailable", str(error))
-    assert found is not None  # a caller that may lead never gets a bare miss
+    assert not isinstance(found, Offer | None)  # it made no offer, and it may lead
     return found

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import hiredis
 import msgpack
 from redis import Redis, RedisCluster, exceptions
 from redis.cluster import ClusterNode
@@ -14,6 +15,7 @@ from cache_middleware.forks import restart_after_fork
 from cache_middleware.store.address import Address
 from cache_middleware.store.breaker import Breaker
 from cache_middleware.store.scripts import Script
+from cache_middleware.store.sentinel import watch_primary
 
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 _OUTAGES = (exceptions.ReadOnlyError, exceptions.ClusterDownError, exceptions.MasterDownError)
@@ -35,7 +37,12 @@ class Server:
         self._idle: list[AbstractConnection] = []
 
     def run(
-        self, script: Script, key: str, args: Mapping[str, Any], *blobs: bytes, insist: bool = False
+        self,
+        script: Script,
+        key: str | bytes,
+        args: Mapping[str, Any],
+        *blobs: bytes,
+        insist: bool = False,
     ) -> Any:
         """The script gets `key` as KEYS[1], `args` packed as ARGV[1], and then the blobs."""
         packer = msgpack.Packer(use_bin_type=False, unicode_errors="replace", buf_size=512)
@@ -69,24 +76,26 @@ class Server:
 
     def _exchange(self, client: Redis, command: tuple[Any, ...]) -> Any:
         """Uses a bare connection: the client's layers cost more than the round trip itself."""
+        packed = hiredis.pack_command(command)
+        idle = self._idle  # a connection from before start_anew must not join the new ones
         while True:
             try:
-                connection, was_idle = self._idle.pop(), True
+                connection, was_idle = idle.pop(), True
             except IndexError:
                 pool = client.connection_pool
                 connection, was_idle = pool.connection_class(**pool.connection_kwargs), False
                 connection.connect()  # only this asks the Sentinels for the primary's address
             try:
-                connection.send_command(*command)
+                connection.send_packed_command([packed], check_health=False)
                 reply = connection.read_response()
             except exceptions.ResponseError:
-                self._idle.append(connection)
+                idle.append(connection)
                 raise
             except exceptions.ConnectionError:
                 if not was_idle:  # an idle one may just have been closed by the server
                     raise
             else:
-                self._idle.append(connection)
+                idle.append(connection)
                 return reply
 
     def _connect(self) -> Redis | RedisCluster:
@@ -97,6 +106,8 @@ class Server:
             known = [ClusterNode(host, port) for host, port in self._cluster_nodes]
             client = RedisCluster(startup_nodes=known, require_full_coverage=False, **options)
             self._cluster_nodes = [(node.host, node.port) for node in client.get_nodes()]
+        elif self.address.is_sentinel:
+            watch_primary(client, self.start_anew)
         self._client = client
         return client
 

@@ -1,15 +1,13 @@
--- uses: flight/leases
+-- uses: flight/hit flight/leases
 -- The one step in front of every call: hit, follow or lead.
 -- args: the key (task, call, variant, tags); the caller (id, attempt, can_retry, ancestors);
 --   waited, the flight that it has followed; follow, and token with lease: what it may do;
 --   refresh; distrust, a row whose value it could not read, and the outcome to take back.
 -- Reply: hit | shared | error, serial, token, value
 --        follow, serial, whether in back-off, age in ms
+--        taken
 --        lead, serial
---        miss | rerun | own_key | crashed
-
-local MAX_CRASHES = 5
-local pointers = space .. 'c:' .. args.call
+--        miss | rerun | own_key
 
 if args.distrust then
   local row = drop(args.distrust)
@@ -28,16 +26,8 @@ if outcome and not (outcome.kind == 'direct_error' and args.can_retry) then
   end
 end
 
-local serials = call('HMGET', pointers, args.variant, 'f:' .. args.variant)
-local entry = not args.refresh and live_entry(serials[1])
-local value = entry and value_of(entry)
-if value then
-  local how = args.waited and 'shared' or 'hit'
-  touch(entry)
-  count(how, 1, entry.credits)
-  return reply(how, entry.serial, entry.token, value)
-end
-
+answer = not is_newcomer and hit()
+if answer then return answer end
 if args.counts_misses then count('miss', 1) end
 
 local flight = read_row(serials[2])
@@ -56,9 +46,6 @@ if flight then
       extend(flight, 0)
     end
     return reply('follow', flight.serial, flight.backing_off and 1 or 0, now - flight.serial / 1000)
-  elseif flight.leader and not (is_own_retry or flight.backing_off) then
-    flight.crashes = flight.crashes or {}
-    flight.crashes[flight.leader] = (flight.crashes[flight.leader] or 0) + 1
   end
 end
 if not args.token then return reply('miss') end
@@ -66,11 +53,6 @@ if not args.token then return reply('miss') end
 if flight then  -- taking over keeps the serial, and with it the followers
   if args.waited == flight.serial and flight.followers then
     flight.followers = flight.followers > 1 and flight.followers - 1 or nil
-  end
-  if args.id and flight.crashes and (flight.crashes[args.id] or 0) >= MAX_CRASHES then
-    flight.leader, flight.crashes[args.id] = nil, nil
-    extend(flight, 0)
-    return reply('crashed')
   end
 else
   drop_up_to(flights, now - LAPSE_GRACE, 4)
