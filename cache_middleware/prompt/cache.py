@@ -1,12 +1,21 @@
 """PromptCache: the public face of provider prompt caching."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from datetime import timedelta
+from typing import Any, Literal, TypeVar
 
+from cache_middleware import checks
 from cache_middleware.errors import ConfigurationError
+from cache_middleware.prompt import clients
+from cache_middleware.prompt.exchange import Exchange
 from cache_middleware.prompt.marking import mark
-from cache_middleware.prompt.models import Model, ModelTable, Provider
+from cache_middleware.prompt.models import Model, ModelTable, Provider, row_for
 from cache_middleware.prompt.options import Options
+from cache_middleware.prompt.request import Request
+from cache_middleware.prompt.tokens import Price
+from cache_middleware.prompt.usage import Meter, run_with_store
+
+Client = TypeVar("Client")
 
 
 class PromptCache:
@@ -15,7 +24,8 @@ class PromptCache:
     `strategy="anthropic"` also treats opaque model identifiers as Claude. `ttl` is the lifetime
     that the sections inherit; a section takes True, its own lifetime, or False for no point.
     `cache_key` is OpenAI's routing key: None derives it from the session, False sends none.
-    `models` maps name patterns to a known model's name or to a `Model`.
+    `models` maps name patterns to a known model's name or to a `Model`, and `prices` maps them
+    to a `Price`. `warm_up` is the longest that a call waits for another to write its prefix.
     """
 
     def __init__(
@@ -28,11 +38,18 @@ class PromptCache:
         cache_key: str | Literal[False] | None = None,
         *,
         models: Mapping[str, Model | str] | None = None,
+        prices: Mapping[str, Price] | None = None,
+        warm_up: float | timedelta = 5,
     ) -> None:
         if strategy not in ("auto", "anthropic"):
             raise ConfigurationError(f"strategy must be 'auto' or 'anthropic', not {strategy!r}")
         self._options = Options(ttl, (tools_ttl, system_prompt_ttl, messages_ttl), cache_key)
         self._models = ModelTable(models or {}, opaque_is_claude=strategy == "anthropic")
+        self._max_wait = checks.seconds("warm_up", warm_up, least=0)
+        self._prices = dict(prices or {})
+        for model, price in self._prices.items():
+            if not isinstance(price, Price):
+                raise ConfigurationError(f"prices[{model!r}] must be a Price, not {price!r}")
 
     def apply(
         self, request: Mapping[str, Any], *, provider: Provider, session_id: str | None = None
@@ -43,3 +60,22 @@ class PromptCache:
         """
         copy = dict(request)
         return mark(copy, self._models.target(copy, provider), self._options, session_id)
+
+    def wrap(self, client: Client) -> Client:
+        """A copy of a client that applies the points, warms prefixes once and records usage.
+
+        It takes an anthropic or openai client, sync or async, boto3's bedrock-runtime client,
+        or LiteLLM's `completion` or `acompletion`.
+        """
+        wrapped: Client = clients.wrap(client, self._begin)
+        return wrapped
+
+    def record(self, response: Any, *, model: str) -> None:
+        """Count the usage of a response that no wrapped client fetched, for the running task."""
+        if run := run_with_store():
+            Meter(run, model, row_for(model, self._prices)).observe(response)
+
+    def _begin(self, request: Request, provider: Provider) -> Exchange:
+        target = self._models.target(request, provider)
+        marked = mark(request, target, self._options, None)
+        return Exchange(marked, target, row_for(target.name, self._prices), self._max_wait)

@@ -15,6 +15,7 @@ from cache_middleware.prompt.request import (
     count_leading_system_messages,
     elements,
     field,
+    fields_of,
     has_text,
     last_block,
     last_system_text,
@@ -22,8 +23,8 @@ from cache_middleware.prompt.request import (
 )
 
 # Where a block keeps further blocks. Tool inputs and schemas are data, and are never searched.
-_NESTS = ("content", "source", "tool_references", "function")
-_LEAF_TYPES = ("text", "tool_use", "thinking", "image")
+_NESTS = ("content", "source", "tool_references")
+_LEAF_TYPES = ("text", "tool_use", "thinking", "image", "image_url", "function")
 _MARKABLE_TYPES = ("image", "document", "tool_use", "tool_result")
 _LITELLM_MEDIA_TYPES = ("image_url", "file", "image", "document")
 _IMAGE_OR_PDF_START = re.compile(r"(data:)?(image/|application/pdf|pdf$)")
@@ -35,9 +36,10 @@ class Anthropic:
 
     def find(self, request: Request) -> list[Point]:
         found: list[Point] = []
-        for section, name in ((TOOLS, "tools"), (SYSTEM, "system")):
-            for index, block in enumerate(elements(request.get(name))):
-                _collect(block, (name, index), section, 0, found)
+        for index, tool in enumerate(elements(request.get("tools"))):
+            _collect(field(tool, "function"), ("tools", index, "function"), TOOLS, 0, found)
+            _collect(tool, ("tools", index), TOOLS, 0, found)
+        _collect(request.get("system"), ("system",), SYSTEM, 0, found)
         messages = elements(request.get("messages"))
         self._find_in_messages(messages, found)
         if marker := request.get(self.MARKER):
@@ -65,7 +67,8 @@ class Anthropic:
 
     def _find_in_messages(self, messages: Any, found: list[Point]) -> None:
         for index, message in enumerate(messages):
-            _collect_within(message, "content", ("messages", index), MESSAGES, index, found)
+            path = ("messages", index, "content")
+            _collect(field(message, "content"), path, MESSAGES, index, found)
 
     def _is_turn(self, message: Any) -> bool:
         return field(message, "role") == "user" and bool(field(message, "content"))
@@ -90,10 +93,12 @@ class LiteLLM(Anthropic):
         for index, message in enumerate(messages):
             section = SYSTEM if index < leading else MESSAGES
             path, before = ("messages", index), len(found)
-            _collect_within(message, "content", path, section, index, found)
-            if marker := field(message, self.MARKER):
+            fields = message if type(message) is dict else fields_of(message)
+            _collect(fields.get("content"), (*path, "content"), section, index, found)
+            if marker := fields.get(self.MARKER):
                 found.append(Point(section, index, path, field(marker, "ttl")))
-            _collect_within(message, "tool_calls", path, section, index, found)
+            if calls := fields.get("tool_calls"):
+                _collect(calls, (*path, "tool_calls"), section, index, found)
             if len(found) > before and index > leading and field(message, "role") in SYSTEM_ROLES:
                 raise UnsafeToMarkError("LiteLLM may move its marked system message to the front")
 
@@ -116,25 +121,22 @@ class LiteLLM(Anthropic):
         return last_system_text(request, "messages")
 
 
-def _collect(block: Any, path: Path, section: int, message: int, found: list[Point]) -> None:
-    if field(block, "type") not in _LEAF_TYPES:
-        for name in _NESTS:
-            _collect_within(block, name, path, section, message, found)
-    if marker := field(block, "cache_control"):
-        found.append(Point(section, message, path, field(marker, "ttl")))
-
-
-def _collect_within(
-    holder: Any, name: str, path: Path, section: int, message: int, found: list[Point]
-) -> None:
-    value = field(holder, name)
+def _collect(value: Any, path: Path, section: int, message: int, found: list[Point]) -> None:
+    """Add the points in a list of blocks, or in one block. This loop is most of `apply`'s time."""
     if not value or isinstance(value, str):
         return
-    if blocks := elements(value):
-        for index, block in enumerate(blocks):
-            _collect(block, (*path, name, index), section, message, found)
-    else:
-        _collect(value, (*path, name), section, message, found)
+    blocks = value if type(value) is list else elements(value)
+    for index, block in enumerate(blocks or [value]):
+        fields = block if type(block) is dict else fields_of(block)
+        marker, is_leaf = fields.get("cache_control"), fields.get("type") in _LEAF_TYPES
+        if is_leaf and not marker:
+            continue
+        place = (*path, index) if blocks else path
+        for name in () if is_leaf else _NESTS:
+            if name in fields:
+                _collect(fields[name], (*place, name), section, message, found)
+        if marker:
+            found.append(Point(section, message, place, field(marker, "ttl")))
 
 
 def _is_text(block: Any) -> bool:

@@ -17,12 +17,15 @@ _DIALECTS: dict[str, Dialect] = {
     "bedrock": Converse(),
     "litellm": LiteLLM(),
 }
+_LITELLM_FALLBACK_FIELDS = ("fallbacks", "context_window_fallback_dict")
 
 
 def mark(request: Request, target: Target, options: Options, session: str | None) -> Request:
     if target.model.family == "none":
         return request
     try:
+        if target.provider == "litellm" and any(map(request.get, _LITELLM_FALLBACK_FIELDS)):
+            raise UnsafeToMarkError("LiteLLM would send its marks to the fallback models too")
         if not target.model.is_openai:
             return place(request, _DIALECTS[target.provider], target, options)
         context = current.get()

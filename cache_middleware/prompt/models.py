@@ -4,11 +4,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 from cache_middleware.errors import ConfigurationError
 from cache_middleware.prompt.request import Request, as_sent
 
+T = TypeVar("T")
 Provider = Literal["anthropic", "bedrock", "openai", "litellm"]
 Family = Literal["claude", "nova", "openai", "openai-breakpoints", "none"]
 
@@ -92,7 +93,7 @@ class ModelTable:
                 raise ConfigurationError(
                     f"models[{pattern!r}]: {facts!r} is no known model; pass a Model(...)"
                 )
-        self._own = {pattern.lower(): facts for pattern, facts in own.items()}
+        self._own = dict(own)
         self._opaque = _CLAUDE if opaque_is_claude else _UNCACHED
 
     def target(self, request: Request, provider: Provider) -> Target:
@@ -130,10 +131,14 @@ class ModelTable:
         return Target("litellm", backend, name, model if model.family == "claude" else _UNCACHED)
 
     def _own_row(self, name: str, on_bedrock: bool) -> Model | None:
-        for pattern, facts in self._own.items():
-            if fnmatchcase(name.lower(), pattern):
-                return facts if isinstance(facts, Model) else _built_in(facts, on_bedrock)
-        return None
+        facts = row_for(name, self._own)
+        return _built_in(facts, on_bedrock) if isinstance(facts, str) else facts
+
+
+def row_for(name: str, rows: Mapping[str, T]) -> T | None:
+    """The row of this very name, or else the first whose pattern matches it in any case."""
+    matches = (row for pattern, row in rows.items() if fnmatchcase(name.lower(), pattern.lower()))
+    return rows[name] if name in rows else next(matches, None)
 
 
 def _built_in(name: str, on_bedrock: bool) -> Model | None:

@@ -15,16 +15,23 @@ class UnsafeToMarkError(Exception):
 
 def field(holder: Any, name: str) -> Any:
     """A field of a dict or of an SDK object, or None."""
-    if isinstance(holder, dict | Mapping):
+    if type(holder) is dict or isinstance(holder, Mapping):
         return holder.get(name)
     return getattr(holder, name, None)
 
 
+def fields_of(holder: Any) -> Mapping[str, Any]:
+    """All fields at once: asking a pydantic model for one that it lacks is slow."""
+    if hasattr(holder, "__pydantic_extra__"):
+        return {**vars(holder), **(holder.__pydantic_extra__ or {})}
+    return holder if isinstance(holder, Mapping) else getattr(holder, "__dict__", {})
+
+
 def elements(value: Any) -> Sequence[Any]:
     """The elements of a list. A string, a single object and an absent value have none."""
-    if isinstance(value, list | tuple):
+    if type(value) is list or isinstance(value, list | tuple):
         return value
-    if not value or isinstance(value, str | bytes | dict | Mapping):
+    if not value or isinstance(value, str | bytes | Mapping):
         return ()
     if isinstance(value, Iterable) and not hasattr(value, "model_dump"):
         raise UnsafeToMarkError(f"reading a {type(value).__name__} may use it up: pass a list")
@@ -59,7 +66,7 @@ def is_editable(request: Request, path: Path) -> bool:
     for step in path:
         node = node[step]
         is_text_content = isinstance(node, str) and step in ("content", "system")
-        if not (is_text_content or isinstance(node, dict | list | tuple | Mapping)):
+        if not (is_text_content or isinstance(node, list | tuple | Mapping)):
             return False
     return True
 
@@ -92,7 +99,7 @@ def last_block(content: Any, path: Path, is_eligible: Callable[[Any], bool]) -> 
         return path if has_text(content) else None
     blocks = elements(content)
     for index in reversed(range(len(blocks))):
-        if isinstance(blocks[index], dict | Mapping) and is_eligible(blocks[index]):
+        if isinstance(blocks[index], Mapping) and is_eligible(blocks[index]):
             return (*path, index)
     return None
 

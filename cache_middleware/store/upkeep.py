@@ -16,7 +16,7 @@ _WEEK = 7 * 86_400
 PURGE_MARK_SECONDS = 120
 
 # The keys of a tenant that no row owns.
-RECORDS = ["stats", "minutes", "recent", "quota"]
+RECORDS = ["stats", "minutes", "recent", "quota", "warm"]
 RECORDS += ["matches:hit", "matches:refusal", "matches:shadow"]
 
 

@@ -1,8 +1,9 @@
 import logging
 
 import pytest
+from celery import Celery
 
-from cache_middleware import errors
+from cache_middleware import TaskCache, errors, tenant
 from worker.provider import StandInProvider
 
 
@@ -24,3 +25,25 @@ def warnings(caplog, monkeypatch):
     monkeypatch.setattr(errors, "_warned_at", {})
     caplog.set_level(logging.WARNING, "cache_middleware")
     return lambda: [each.message for each in caplog.records if each.name == "cache_middleware"]
+
+
+@pytest.fixture
+def cache(redis_url):
+    """The TaskCache of an app whose tasks are called directly, in this process."""
+    with Celery("prompts", broker=redis_url, backend=redis_url, set_as_current=False) as app:
+        yield TaskCache(app)
+
+
+@pytest.fixture
+def in_task(cache):
+    """Call a function inside a task that is not cached."""
+
+    @cache.app.task(name="llm", shared=False, lazy=False)
+    def llm(function, *arguments):
+        return function(*arguments)
+
+    def in_task(function, *arguments, tenant_name="acme"):
+        with tenant(tenant_name):
+            return llm(function, *arguments)
+
+    return in_task

@@ -210,6 +210,14 @@ def test_litellm_marks_a_tool_message_on_the_message():
     assert placed(litellm_request(messages=messages), "litellm", "messages") == {"messages.1"}
 
 
+def test_litellm_points_on_functions_and_tool_calls_use_slots():
+    tools = [{"type": "function", "function": {"name": "f", **control()}}, function()]
+    calls = {"role": "assistant", "tool_calls": [function(**control())] * 2}
+    request = litellm_request(tools=tools)
+    request["messages"].insert(1, calls)
+    assert placed(request, "litellm") == {*points(request), "messages.2.content.0"}
+
+
 def test_litellm_system_section_is_the_leading_system_and_developer_messages():
     roles = ["system", "developer", "user", "system"]
     messages = [{"role": role, "content": "words"} for role in roles]

@@ -33,6 +33,7 @@ class StandInProvider(ThreadingHTTPServer):
     """Serves on a free loopback port inside a `with` block, or after `start()`.
 
     `latency` is the seconds before a response starts; only then is its prefix readable.
+    While the event `gate` is cleared, none starts.
     `calls` lists the accepted requests with their bills.
     """
 
@@ -41,6 +42,8 @@ class StandInProvider(ThreadingHTTPServer):
     def __init__(self, *, latency: float = 0.0) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.latency = latency
+        self.gate = threading.Event()
+        self.gate.set()
         self.calls: list[Call] = []
         self.prefixes = PrefixCache()
 
@@ -89,6 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
         bill, entries = self.server.prefixes.charge(prompt)
         bill.output = count_tokens(answer)
         self.server.calls.append(Call(request, bill))
+        self.server.gate.wait()
         time.sleep(self.server.latency)
         self.server.prefixes.publish(entries)
         if request.get("stream"):
@@ -120,4 +124,4 @@ def _route(path: str, request: Json) -> tuple[Api, Json]:
     if converse := _CONVERSE.fullmatch(path):
         in_path = {"modelId": unquote(converse["model"]), "stream": bool(converse["stream"])}
         return bedrock_converse, request | in_path
-    return _APIS[path], request
+    return _APIS[path.removeprefix("/openai")], request  # Azure has that prefix

@@ -1,0 +1,20 @@
+-- uses: store/quota
+-- The prefixes that the provider holds for a tenant: `warm`, a zset of digests by expiry.
+-- args: prefixes, as {digest, lifetime in ms}; sent, once the provider has answered for them.
+-- Reply: the first digest that is cold, if any.
+
+local MAX_PREFIXES = 1000
+local warm = space .. 'warm'
+
+if args.sent and server_has_room(0) then
+  for _, prefix in ipairs(args.prefixes) do
+    call('ZADD', warm, 'GT', digits(now + prefix[2]), prefix[1])
+    keep(warm, now + prefix[2])
+  end
+  call('ZREMRANGEBYRANK', warm, 0, -MAX_PREFIXES - 1)
+end
+
+for _, prefix in ipairs(args.prefixes) do
+  if (tonumber(call('ZSCORE', warm, prefix[1])) or 0) <= now then return reply(prefix[1]) end
+end
+return reply(false)
