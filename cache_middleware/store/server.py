@@ -106,7 +106,7 @@ class Server:
             known = [ClusterNode(host, port) for host, port in self._cluster_nodes]
             client = RedisCluster(startup_nodes=known, require_full_coverage=False, **options)
             self._cluster_nodes = [(node.host, node.port) for node in client.get_nodes()]
-        elif self.address.is_sentinel:
+        elif self.address.is_sentinel and isinstance(client, Redis):
             watch_primary(client, self.start_anew)
         self._client = client
         return client
