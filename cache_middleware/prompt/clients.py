@@ -1,5 +1,6 @@
 """Puts an Exchange around the calls of each SDK. All that is known of their insides is here."""
 
+import copy
 import functools
 import inspect
 import re
@@ -20,9 +21,9 @@ _LITELLM_ENDPOINT_FIELDS = ("api_base", "base_url", "aws_region_name", "vertex_l
 
 def wrap(client: Any, begin: Begin) -> Any:
     packages = {kind.__module__.partition(".")[0] for kind in type(client).__mro__}
-    if "anthropic" in packages and hasattr(client, "post"):
+    if "anthropic" in packages and hasattr(client, "request"):
         return _wrap_http_client(client.copy(), "anthropic", begin)
-    if "openai" in packages and hasattr(client, "post"):
+    if "openai" in packages and hasattr(client, "request"):
         return _wrap_http_client(client.copy(), "openai", begin)
     if (
         "botocore" in packages
@@ -41,34 +42,35 @@ def wrap(client: Any, begin: Begin) -> Any:
 
 
 def _wrap_http_client(client: Any, provider: Provider, begin: Begin) -> Any:
-    """Every method of these SDKs ends in `client.post`, helpers and raw responses too."""
-    post = functools.partial(type(client).post, client)
-    is_async = inspect.iscoroutinefunction(type(client).post)
+    """Every method of these SDKs ends in `client.request`, helpers and raw responses too."""
+    request = functools.partial(type(client).request, client)
+    is_async = inspect.iscoroutinefunction(type(client).request)
 
-    def post_through_cache(path: str, **arguments: Any) -> Any:
-        body, options = arguments.get("body"), dict(arguments.get("options", {}))
-        if path.partition("?")[0] not in _GENERATING_PATHS or not isinstance(body, Mapping):
-            return post(path, **arguments)
+    def request_through_cache(cast_to: Any, options: Any, **arguments: Any) -> Any:
+        path = options.url.partition("?")[0]
+        if path not in _GENERATING_PATHS or not isinstance(options.json_data, Mapping):
+            return request(cast_to, options, **arguments)
 
-        exchange = begin({**body, "extra_body": options.pop("extra_json", None)}, provider)
-        if path.startswith("/chat") and not field(options.get("headers"), _RAW_RESPONSE_HEADER):
+        exchange = begin({**options.json_data, "extra_body": options.extra_json}, provider)
+        if path.startswith("/chat") and not field(options.headers, _RAW_RESPONSE_HEADER):
             exchange.ask_for_stream_usage()
-        body = dict(exchange.request)
-        if extra_body := body.pop("extra_body"):
-            options["extra_json"] = extra_body
-
-        parse = options.get("post_parser") or (lambda response: response)
+        parse = options.post_parser or (lambda response: response)
         is_stream = bool(arguments.get("stream"))
-        options["post_parser"] = lambda response: parse(
+
+        options = copy.copy(options)
+        options.json_data = dict(exchange.request)
+        options.extra_json = options.json_data.pop("extra_body")
+        options.post_parser = lambda response: parse(
             exchange.observed(response, is_stream=is_stream, is_async=is_async)
         )
-        send = functools.partial(post, path, **arguments | {"body": body, "options": options})
+        send = functools.partial(request, cast_to, options, **arguments)
         return (exchange.send_async if is_async else exchange.send)(client.base_url, send)
 
-    def copy(**options: Any) -> Any:
+    def wrapped_copy(**options: Any) -> Any:
         return _wrap_http_client(type(client).copy(client, **options), provider, begin)
 
-    client.post, client.copy, client.with_options = post_through_cache, copy, copy
+    client.request = request_through_cache
+    client.copy = client.with_options = wrapped_copy
     return client
 
 

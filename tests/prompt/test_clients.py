@@ -75,6 +75,12 @@ def test_anthropics_cloud_clients_are_marked_too(kind, options, provider):
     assert len(points(sent[0])) == 3
 
 
+def test_openais_azure_client_gets_the_key_too(provider):
+    client = openai.AzureOpenAI(base_url=provider.openai_url, api_key="dummy", api_version="v1")
+    PromptCache(cache_key="k").wrap(client).responses.create(**shapes.responses_request())
+    assert provider.calls[0].request["prompt_cache_key"] == "k"
+
+
 def test_clients_and_streams_keep_their_types(provider, in_task):
     client = PromptCache().wrap(openai_client(provider.url))
     assert type(client) is openai.OpenAI
