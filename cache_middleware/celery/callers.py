@@ -1,15 +1,17 @@
 """The three ways into a task's body: a direct call, an eager call and a message."""
 
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from celery.app.task import Context
 from celery.exceptions import Ignore, Retry, TaskPredicate
 from kombu import Producer
 
-from cache_middleware.celery.headers import WAITED
+from cache_middleware.celery import internals
+from cache_middleware.celery.crashes import Crashes
+from cache_middleware.celery.headers import EXPIRES, REDELIVERED, WAITED
 from cache_middleware.celery.messages import Message, Recorder, take_message
-from cache_middleware.errors import is_interruption, warn_once
+from cache_middleware.errors import WorkerKillerError, is_interruption, warn_once
 from cache_middleware.flight.caller import Caller, Flight
 
 if TYPE_CHECKING:
@@ -21,10 +23,14 @@ _SHORTEST_DELAY, _LONGEST_DELAY = 0.1, 1.0
 class DirectCaller(Caller):
     def __init__(self, cache: "TaskCache") -> None:
         super().__init__(cache.settings.lease, cache.settings.max_wait)
-        self._cache = cache
+        self._cache, self._soft_time_limits = cache, internals.soft_time_limits
 
-    def is_own_fate(self, error: BaseException) -> bool:
-        return isinstance(error, TaskPredicate) or super().is_own_fate(error)
+    def is_own_fate(self, error: BaseException | None) -> bool:
+        return (
+            isinstance(error, TaskPredicate | WorkerKillerError | MemoryError)
+            or internals.soft_time_limits != self._soft_time_limits
+            or super().is_own_fate(error)
+        )
 
     def wake(self, flight: Flight) -> None:
         if room := self._cache.waiting_room:
@@ -35,18 +41,39 @@ class EagerCaller(DirectCaller):
     place = "eager"
     can_retry = True
 
+    def __init__(self, cache: "TaskCache", request: Context) -> None:
+        super().__init__(cache)
+        self._request = request
 
-class QueuedCaller(DirectCaller):
+    def is_own_fate(self, error: BaseException | None) -> bool:
+        return self._request.get("cache_retry") is not None or super().is_own_fate(error)
+
+    def leave(self) -> None:
+        """Called when the call has returned or raised, and its process lives on."""
+
+
+class QueuedCaller(EagerCaller):
     """As a follower it gives its slot back, and its message comes again when the flight is over."""
 
     place = "worker"
-    can_retry = True
 
     def __init__(self, cache: "TaskCache", request: Context) -> None:
-        super().__init__(cache)
-        self._request, self._message = request, take_message(request)
+        super().__init__(cache, request)
+        self._message = take_message(request)
         self.id, self.attempt = request.id, request.retries or 0
-        self.waited = (request.headers or {}).pop(WAITED, None)  # a retry must not carry it on
+        headers = request.headers or {}  # a retry copies them, and must not carry ours on
+        self.waited = headers.pop(WAITED, None)
+        request.expires = headers.pop(EXPIRES, request.expires)
+        is_back = headers.pop(REDELIVERED, None) or (request.delivery_info or {}).get("redelivered")
+        self._crashes = Crashes(cache.store, request.id) if is_back else None
+
+    def lead(self, flight: Flight) -> None:
+        if self._crashes:
+            self._crashes.count_run(flight)
+
+    def leave(self) -> None:
+        if self._crashes:
+            self._crashes.clear()
 
     def wait(self, flight: Flight) -> bool:
         try:
@@ -57,6 +84,7 @@ class QueuedCaller(DirectCaller):
             warn_once(f"A follower keeps its slot: the broker raised {type(error).__name__}.")
             is_sent_away = False
         if is_sent_away:
+            self._crashes = None  # the count goes on when the message is back
             raise Ignore
         self._message = None
         return super().wait(flight)
@@ -71,7 +99,12 @@ class QueuedCaller(DirectCaller):
         return max(0.0, retry.when) if isinstance(retry.when, int | float) else 0.0
 
     def _send_away(self, message: Message, flight: Flight) -> bool:
-        room, headers = self._cache.waiting_room, {WAITED: flight.serial}
+        room = self._cache.waiting_room
+        headers: dict[str, Any] = {WAITED: flight.serial}
+        if self._request.expires:  # the call has started in time, and waiting must not undo that
+            headers |= {"expires": None, EXPIRES: self._request.expires}
+        if self._crashes:
+            headers[REDELIVERED] = True
         with self._cache.app.producer_or_acquire() as producer:
             if room:
                 recorder = Recorder(producer.channel)

@@ -9,7 +9,8 @@ from celery.app.task import Context
 from cache_middleware.context import CallContext, Mode, current
 
 TENANT, SESSION, MODE, ANCESTORS = "tenant", "cache_session", "cache_mode", "cache_ancestors"
-WAITED = "cache_waited"
+# Only on a follower's message, when it is sent again.
+WAITED, EXPIRES, REDELIVERED = "cache_waited", "cache_expires", "cache_redelivered"
 
 _MODES: dict[object, Mode] = {"refresh": "refresh", "bypass": "bypass"}
 _LINKS = ("link", "link_error", "chord", "chain")

@@ -62,6 +62,7 @@ def _is_copy_from_another_app(task: Task) -> bool:
 
 
 signals.worker_init.connect(check_at_start)
+signals.worker_init.connect(internals.count_soft_time_limits)
 signals.beat_init.connect(check_at_start)
 signals.beat_init.connect(schedule_sweep)
 signals.before_task_publish.connect(headers.stamp_message)

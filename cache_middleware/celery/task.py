@@ -1,5 +1,6 @@
 """The task class that reads the option `cache=`."""
 
+import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
 from functools import cached_property, partial
@@ -10,6 +11,7 @@ from celery.app.task import Context
 from celery.result import AsyncResult, EagerResult
 
 from cache_middleware import context
+from cache_middleware.celery import internals
 from cache_middleware.celery.callers import DirectCaller, EagerCaller, QueuedCaller
 from cache_middleware.celery.headers import errback_context
 from cache_middleware.celery.shortcuts import HARMLESS_OPTIONS, Shortcuts, as_received
@@ -124,21 +126,26 @@ class CachedTask(Task):  # type: ignore[misc]
         return shortcuts if shortcuts.are_possible else None
 
     def _call(self, body: Callable[[], Any], call: Call) -> Any:
-        pipeline, cache = self.cache_pipeline, self._task_cache
+        pipeline, cache, request = self.cache_pipeline, self._task_cache, self.request_stack.top
+        # A task that calls itself still sees the request of the outer call.
+        is_direct = request is None or request.called_directly or request.get("cache_is_entered")
+        if not is_direct:
+            request.cache_is_entered = True
+            if request.is_eager and super().__call__.__func__ is Task.__call__:
+                body = partial(internals.run_in_request, self, *call)
         if cache is None or self.name.startswith("celery."):
             return body()
         if pipeline is None:
             return run_body(self.name, cache, body)
-        request = self.request_stack.top
-        # A task that calls itself still sees the request of the outer call.
-        if request is None or request.called_directly or request.get("cache_is_entered"):
+        if is_direct:
             return pipeline.call(call, DirectCaller(cache), body, context.current.get().mode)
-        request.cache_is_entered = True
-        caller = EagerCaller(cache) if request.is_eager else QueuedCaller(cache, request)
+        caller = (EagerCaller if request.is_eager else QueuedCaller)(cache, request)
         try:
             return pipeline.call(call, caller, body, request.get("cache_mode"))
         finally:
             request.cache_outcome = caller.outcome
+            if not isinstance(sys.exception(), SystemExit):
+                caller.leave()
             if request.is_eager:
                 _eager_outcome.set((request.id, caller.outcome))
 

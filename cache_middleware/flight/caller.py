@@ -53,14 +53,16 @@ class Caller:
         time.sleep(min(max(flight.age / 20, _SHORTEST_POLL), _LONGEST_POLL))
         return True
 
+    def lead(self, flight: Flight) -> None:
+        """Called before this call runs as the leader. What it raises is the run's error."""
+
     def retry_delay(self, error: BaseException | None) -> float | None:
         """Seconds until the leader's next attempt, if its body has arranged one."""
         return None
 
-    def is_own_fate(self, error: BaseException) -> bool:
-        """Whether an error is about this call alone, so that a follower must take over."""
-        link: BaseException | None = error
-        seen = set()
+    def is_own_fate(self, error: BaseException | None) -> bool:
+        """Whether a run ended as it did for this call alone, so that a follower must take over."""
+        link, seen = error, set()
         while link is not None and id(link) not in seen:
             if is_interruption(link):
                 return True

@@ -48,7 +48,7 @@ class Lease:
     def finish(self, product: Product) -> None:
         if self._backs_off(None):
             return None
-        if product.is_private:
+        if product.is_private or self._caller.is_own_fate(None):
             return self.abandon()
         args = {"ttl": to_ms(product.ttl), "credits": product.credits, "source": product.source}
         try:
@@ -58,6 +58,7 @@ class Lease:
         return self._end(args, encoded, meaning=product.meaning if product.ttl else None)
 
     def fail(self, error: BaseException) -> None:
+        renewer.release(self)  # first, so that the lease lapses whatever interrupts the rest
         if self._backs_off(error):
             return None
         if self._caller.is_own_fate(error):
@@ -109,6 +110,7 @@ class Lease:
                 "refusal": args["refusal"] or upload.refusal,
                 "place": caller.place,
                 "quiet": caller.quiet,
+                "refresh": caller.refresh,
             }
             blobs = upload.inline, meaning.blob if meaning else b""
             followers, refusal, is_over = store.run(_FINISH, key.space, args, *blobs)

@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import suppress
 from typing import Protocol
+from weakref import WeakKeyDictionary
 
 from cache_middleware.errors import CacheUnavailableError
 from cache_middleware.forks import restart_after_fork
@@ -23,7 +24,8 @@ class Renewer:
         restart_after_fork(self)
 
     def start_anew(self) -> None:
-        self._due: dict[Renewable, float] = {}
+        # Weak, so that a lease which an interruption has orphaned is not renewed for ever.
+        self._due: WeakKeyDictionary[Renewable, float] = WeakKeyDictionary()
         self._changed = threading.Condition()
         self._wakes_at: float | None = None  # None while there is no thread
 
@@ -42,11 +44,15 @@ class Renewer:
             self._due.pop(lease, None)
 
     def _run(self) -> None:
-        while leases := self._wait_for_due():
-            for lease in leases:
-                with suppress(CacheUnavailableError):  # the next try may still be in time
-                    if not lease.renew():
-                        self.release(lease)
+        while self._renew(self._wait_for_due()):
+            pass
+
+    def _renew(self, leases: list[Renewable]) -> bool:
+        for lease in leases:
+            with suppress(CacheUnavailableError):  # the next try may still be in time
+                if not lease.renew():
+                    self.release(lease)
+        return bool(leases)
 
     def _wait_for_due(self) -> list[Renewable]:
         """Empty when no lease is held, which ends the thread."""

@@ -18,7 +18,7 @@ from cache_middleware.store.server import Server
 MB = 1024 * 1024
 # Lua copies and hashes every string that it touches, so larger values go around it.
 _LARGE_VALUE = 32 * 1024
-_UPLOAD_MILLISECONDS = 60_000
+_UPLOAD_MILLISECONDS = 10_000
 _STALE_CLAIMS_PER_WRITE = 4
 
 _LEDGER = Script("store/ledger", when_full=True)

@@ -1,6 +1,6 @@
 -- uses: flight/leases
 -- Ends a flight. Its value becomes an entry, an outcome for its followers, both or neither.
--- args: the key; serial, token; ttl, linger, credits, limits; large;
+-- args: the key; serial, token; ttl, linger, credits, limits; large; refresh;
 --   kind: nil for a value, else error | direct_error | rerun | abandoned;
 --   refusal, why the client keeps no value; source, the entry that matched by meaning.
 -- ARGV[2]: the value.  Reply: followers to wake, the refusal, whether still over the quota.
@@ -20,6 +20,12 @@ if args.source then
   else
     kind = 'abandoned'  -- invalidated since it was read, perhaps before a follower's call
   end
+end
+
+-- Even if the new value cannot be kept, the old one is now known to be out of date.
+if args.refresh and flight and not kind then
+  local replaced = call('HGET', space .. 'c:' .. args.call, args.variant)
+  if replaced then drop(replaced) end
 end
 
 local is_kept = flight and kind ~= 'abandoned' and (args.ttl > 0 or followers > 0)

@@ -1,6 +1,6 @@
 -- uses: store/entries
 -- A flight's row also holds: token, of the attempt that has the lease; expires, the lease's end;
--- leader and attempt, for a queued call; backing_off; followers, still to be served; crashes.
+-- leader and attempt, for a queued call; backing_off; followers, still to be served.
 
 local function extend(row, moment)
   row.expires = math.max(row.expires or 0, moment)

@@ -3,7 +3,7 @@
 
 -- One step drops no more than this, so that no script holds the server for long.
 local BATCH_ROWS, BATCH_BYTES = 100, 16 * 1024 * 1024
--- A lapsed flight is kept a while, for its successor to learn who crashed.
+-- A lapsed flight is kept a while, for its successor to inherit its followers.
 local LAPSE_GRACE = 60000
 
 local function next_serial()
