@@ -17,7 +17,7 @@ from cache_middleware.semantic.embedder import (
     as_embedder,
 )
 from cache_middleware.semantic.finder import Finder, Query
-from cache_middleware.semantic.matching import Matcher, Verify
+from cache_middleware.semantic.matching import Verify
 from cache_middleware.semantic.messages import split_prompt
 from cache_middleware.store import upkeep
 from cache_middleware.store.address import Address
@@ -58,7 +58,7 @@ class SemanticCache:
     ) -> None:
         self._ttl = checks.seconds("ttl", ttl)
         self._store = Store(Address(url), prefix, Limits(max_bytes, max_entries, max_total_bytes))
-        self._finder = Finder(self._store, as_embedder(embedder), Matcher(threshold, verify))
+        self._finder = Finder(self._store, as_embedder(embedder), threshold, verify)
         self._reader = Caller(lease=0, max_wait=0)
         self._is_prepared = False
 
@@ -94,7 +94,7 @@ class SemanticCache:
         if decision and decision.is_served:
             _, _, stored, similarity = decision.candidate
             return Match(decision.value, similarity, stored, decision.reason)
-        self._store.counter.count(key.space, _NAME, "miss")
+        self._store.counter.count(key.space, _NAME, "miss", credits=decision and {"refusal": 1})
         return None
 
     def invalidate(self, text: str, tenant: str | None = None) -> int:

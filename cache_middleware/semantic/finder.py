@@ -1,14 +1,15 @@
 """From a text to the entry that answers it: embed, search, judge, fetch."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 from cache_middleware import codec
 from cache_middleware.codec import DecodingError
-from cache_middleware.errors import CacheError, warn_once
+from cache_middleware.errors import CacheError, is_interruption, warn_once
 from cache_middleware.semantic.codes import Probe
 from cache_middleware.semantic.embedder import Embedder, EmbeddingError
 from cache_middleware.semantic.index import Candidate, Index, Partition, model_id
-from cache_middleware.semantic.matching import Matcher
+from cache_middleware.semantic.matching import Matcher, Verify
 from cache_middleware.semantic.records import Kind, MatchRecord
 from cache_middleware.store.keyspace import Key, Space
 from cache_middleware.store.scripts import Script
@@ -42,9 +43,12 @@ class Decision(NamedTuple):
 class Finder:
     """Its methods raise CacheUnavailableError."""
 
-    def __init__(self, store: Store, embedder: Embedder, matcher: Matcher) -> None:
-        self._store, self._embedder, self._matcher = store, embedder, matcher
-        self._index = Index(store)
+    def __init__(
+        self, store: Store, embedder: Embedder, threshold: float, verify: Verify | None
+    ) -> None:
+        self._store, self._embedder, self._index = store, embedder, Index(store)
+        self._matcher = Matcher(threshold, verify)
+        self._invalidator = Matcher(threshold, verify and partial(_might_vouch, verify))
 
     def prepare(self) -> None:
         """Block until the models' files are there, without loading them."""
@@ -96,7 +100,7 @@ class Finder:
         return Probe(text, vector), model_id(self._embedder.name, len(vector))
 
     def _matches(self, index: Index, partition: Partition, probe: Probe) -> list[Candidate]:
-        matcher = self._matcher
+        matcher = self._invalidator
         count = matcher.candidates * _INVALIDATION_REACH
         candidates = index.search(partition, probe, matcher.floor, count)
         return [c for c in candidates if matcher.judge(probe.text, c.text, c.similarity).served]
@@ -115,3 +119,13 @@ class Finder:
         if found and counts_hit:
             store.counter.count(space, task, "semantic_hit", -1)
         return []
+
+
+def _might_vouch(verify: Verify, text: str, stored: str) -> bool:
+    """A verifier that fails here may work in a worker, and let that entry answer."""
+    try:
+        return verify(text, stored)
+    except Exception as error:
+        if is_interruption(error):
+            raise
+        return True

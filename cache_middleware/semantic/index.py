@@ -76,7 +76,7 @@ class Index:
         """The `count` nearest at cosine `floor` or more, and any with the probe's landmark."""
         with mirrors.hold((self._store.server, partition)) as mirror:
             if self._insist and mirror.is_partial:
-                mirror.reset(b"", b"")
+                mirror.reset()
             entries = self._gather(mirror, partition, probe, floor, count)
         width = len(probe.vector)
         entries = [entry for entry in entries if len(entry) > _CALL_END + width]
@@ -86,6 +86,8 @@ class Index:
         near = [pair for pair in zip(cosines, entries, strict=True) if pair[0] >= floor - 0.002]
         candidates = []
         for rank, (cosine, entry) in enumerate(sorted(near, reverse=True)):
+            if rank == count and not probe.landmark:
+                break
             candidate = self._read(partition, entry, width, cosine)
             if candidate and (rank < count or probe.shares_landmark(candidate.text)):
                 candidates.append(candidate)
@@ -126,14 +128,15 @@ class Index:
             args["serials"] = mirror.serials(rows)
             size, epoch, news, *entries = self._run(_SEARCH, partition, args)
             if epoch is None:
-                mirror.reset(b"", b"")
+                mirror.reset()
                 return [entry for entry in entries if entry]
             alive = [entry for entry in entries if entry]
             if epoch != mirror.epoch:
                 mirror.reset(epoch, news, size)
+                mirrors.account(mirror)  # others make room before this one fills
                 self._catch_up(mirror, partition, deadline)
             elif mirror.size > size + size // 4 + _NEWS:  # too many of its members have gone
-                mirror.reset(b"", b"")
+                mirror.reset()
             else:
                 if len(alive) < len(entries):
                     mirror.remove([r for r, entry in zip(rows, entries, strict=True) if not entry])

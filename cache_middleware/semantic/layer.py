@@ -10,7 +10,6 @@ from cache_middleware.plan import Plan
 from cache_middleware.policy import Semantic
 from cache_middleware.semantic.embedder import EmbeddingError
 from cache_middleware.semantic.finder import Decision, Finder, Query
-from cache_middleware.semantic.matching import Matcher
 from cache_middleware.semantic.messages import split_prompt
 from cache_middleware.semantic.records import keep_record, shown_answer
 from cache_middleware.store import upkeep
@@ -24,7 +23,7 @@ _ENLIST = Script("semantic/enlist", when_full=True)
 class SemanticLayer:
     def __init__(self, plan: Plan, policy: Semantic, store: Store) -> None:
         self._plan, self._policy, self._store = plan, policy, store
-        self._finder = Finder(store, policy.embedder, Matcher(policy.threshold, policy.verify))
+        self._finder = Finder(store, policy.embedder, policy.threshold, policy.verify)
         self.prepare = self._finder.prepare
 
     def produce(

@@ -1,19 +1,23 @@
 """A process's copy of a partition's bit codes. It only proposes: Redis says what is alive."""
 
 import math
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cache_middleware.errors import ConfigurationError
 from cache_middleware.forks import restart_after_fork
 from cache_middleware.semantic.codes import CODE_BITS, Probe
 
-MAX_BYTES = 52 * 1000 * 1000
+_SIZE_VARIABLE = "TASK_CACHE_MIRROR_MB"
+_DEFAULT_MB = "52"  # a million entries, with room to grow
 
 # A member of the index, as store/lua/entries.lua writes it.
 MEMBER = np.dtype(
@@ -27,7 +31,6 @@ MEMBER = np.dtype(
 )
 _ROW_BYTES = 44
 _MIRROR_BYTES = 2000  # what one costs while it is empty
-_MAX_ROWS = (MAX_BYTES - _MIRROR_BYTES) // _ROW_BYTES
 _BLOCK_ROWS = 32_768  # a scan's temporaries stay in the processor's cache
 _SHORTLIST = 256
 
@@ -37,18 +40,19 @@ Rows = NDArray[np.intp]
 class Mirror:
     """Columns of codes, landmarks and serials, oldest first but for the gaps that were filled."""
 
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
+    def __init__(self, name: Hashable, max_bytes: int) -> None:
+        self.name, self.lock = name, threading.Lock()
         self.counted_bytes = 0
-        self.reset(b"", b"")
+        self._max_rows = (max_bytes - _MIRROR_BYTES) // _ROW_BYTES
+        self.reset()
 
-    def reset(self, epoch: bytes, cursor: bytes, expected: int = 0) -> None:
+    def reset(self, epoch: bytes = b"", cursor: bytes = b"", expected: int = 0) -> None:
         """Start again, to copy the members after `cursor`."""
         self.size, self.epoch, self.cursor = 0, epoch, cursor
         self.is_partial = False  # it has let its oldest members go
-        self._expected = expected
+        rows = min(_with_room(expected), self._max_rows)
         types = [np.uint64] * 4 + [np.uint32, np.uint64]
-        self._columns: list[NDArray[Any]] = [np.empty(0, each) for each in types]
+        self._columns: list[NDArray[Any]] = [np.empty(rows, each) for each in types]
 
     @property
     def footprint(self) -> int:
@@ -56,8 +60,8 @@ class Mirror:
 
     def extend(self, members: bytes, cursor: bytes, *, is_bounded: bool = True) -> None:
         new = np.frombuffer(members, MEMBER)
-        if is_bounded and self.size + len(new) > _MAX_ROWS:
-            self._let_oldest_go(self.size + len(new) - _MAX_ROWS * 7 // 8)
+        if is_bounded and self.size + len(new) > self._max_rows:
+            self._let_oldest_go(self.size + len(new) - self._max_rows * 7 // 8)
         start, end = self.size, self.size + len(new)
         for at, values in enumerate([*new["code"].T, new["landmark"], new["serial"]]):
             if len(self._columns[at]) < end:  # one at a time, so that there are never two of all
@@ -116,8 +120,10 @@ class Mirror:
         return best
 
     def _grown(self, column: NDArray[Any], needed: int) -> NDArray[Any]:
-        wanted = max(needed, self._expected) * 9 // 8
-        grown = np.empty(wanted if needed > _MAX_ROWS else min(wanted, _MAX_ROWS), column.dtype)
+        rows = _with_room(needed)
+        grown = np.empty(
+            rows if needed > self._max_rows else min(rows, self._max_rows), column.dtype
+        )
         grown[: self.size] = column[: self.size]
         return grown
 
@@ -128,6 +134,11 @@ class Mirror:
         self.size, self.is_partial = self.size - count, True
 
 
+def _with_room(rows: int) -> int:
+    return rows + rows // 8
+
+
+@lru_cache(maxsize=64)
 def _radius(floor: float) -> int:
     """The distance over half a code that a vector at cosine `floor` almost never exceeds."""
     bits, share = CODE_BITS // 2, math.acos(min(floor, 0.99)) / math.pi
@@ -155,7 +166,7 @@ def _shortlist(distances: NDArray[np.uint8], radius: int, count: int) -> Rows:
 class Mirrors:
     """All of a process's mirrors. Those used longest ago go when they exceed `max_bytes`."""
 
-    def __init__(self, max_bytes: int = MAX_BYTES) -> None:
+    def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self.start_anew()
         restart_after_fork(self)
@@ -169,25 +180,33 @@ class Mirrors:
     def hold(self, name: Hashable) -> Iterator[Mirror]:
         """A partition's mirror, for this thread alone. One that stays unused is not kept."""
         with self._lock:
-            mirror = self._mirrors.get(name) or self._mirrors.setdefault(name, Mirror())
+            if (mirror := self._mirrors.get(name)) is None:
+                mirror = self._mirrors[name] = Mirror(name, self.max_bytes)
             self._mirrors.move_to_end(name)
         with mirror.lock:
             try:
                 yield mirror
             finally:
                 if mirror.footprint != mirror.counted_bytes or not mirror.epoch:
-                    self._account(name, mirror)
+                    self.account(mirror)
 
-    def _account(self, name: Hashable, mirror: Mirror) -> None:
+    def account(self, mirror: Mirror) -> None:
         with self._lock:
-            if self._mirrors.get(name) is not mirror:
+            if self._mirrors.get(mirror.name) is not mirror:
                 return
             self.footprint += mirror.footprint - mirror.counted_bytes
             mirror.counted_bytes = mirror.footprint
             if not mirror.epoch or mirror.footprint > self.max_bytes:
-                self.footprint -= self._mirrors.pop(name).counted_bytes
+                self.footprint -= self._mirrors.pop(mirror.name).counted_bytes
             while self.footprint > self.max_bytes:
                 self.footprint -= self._mirrors.popitem(last=False)[1].counted_bytes
 
 
-mirrors = Mirrors()
+def _max_bytes() -> int:
+    megabytes = os.environ.get(_SIZE_VARIABLE) or _DEFAULT_MB
+    if not megabytes.isdecimal() or int(megabytes) < 1:
+        raise ConfigurationError(f"{_SIZE_VARIABLE} must be 1 or more, not {megabytes!r}")
+    return int(megabytes) * 1_000_000
+
+
+mirrors = Mirrors(_max_bytes())

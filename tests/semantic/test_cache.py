@@ -44,10 +44,10 @@ def test_tenants_share_nothing_and_no_tenant_gets_nothing(cache):
 
 def test_each_find_counts_once(cache, acme):
     cache.store(QUESTION, 1)
-    for text in QUESTION, REWORDING, REWORDING, "Who are you?":
+    for text in QUESTION, REWORDING, REWORDING, "Who are you?", QUESTION.replace("12", "13"):
         cache.find(text)
     stats = cache.stats("acme")
-    assert (stats.hits, stats.semantic_hits, stats.misses) == (1, 2, 1)
+    assert (stats.hits, stats.semantic_hits, stats.misses, stats.refused) == (1, 2, 2, 1)
 
 
 def test_storing_again_replaces_even_with_what_cannot_be_stored(cache, acme):

@@ -10,7 +10,7 @@ import pytest
 from cache_middleware import local_embedder
 from cache_middleware.exact.entries import put
 from cache_middleware.keys import digest
-from cache_middleware.semantic import index, mirror
+from cache_middleware.semantic import index
 from cache_middleware.semantic.codes import Probe
 from cache_middleware.semantic.index import Index, Partition, model_id
 from cache_middleware.semantic.mirror import mirrors
@@ -192,7 +192,7 @@ def test_mirrors_are_bounded_together(shelf, redis_url, rng, monkeypatch):
 def test_an_oversized_partition_is_mirrored_from_its_newest_but_invalidated_whole(
     shelf, rng, monkeypatch
 ):
-    monkeypatch.setattr(mirror, "_MAX_ROWS", 100)
+    monkeypatch.setattr(mirrors, "max_bytes", 6400)  # a hundred rows
     monkeypatch.setattr(index, "_PAGE", 20)
     vectors = scattered(rng, 300)
     shelf.fill(vectors)
