@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[semantic,verify,flower]'
 
-.PHONY: demo test topologies lint
+.PHONY: demo test topologies bench lint
 
 # `make demo KEEP=1` stays up, so that you can look at Flower.
 demo: .venv/.demo
@@ -14,6 +14,10 @@ test: .venv/.dev
 
 topologies: .venv/.dev
 	$(BIN)/pytest tests/topologies $(ARGS)
+
+# `make bench ARGS=--help` lists its parts.
+bench: .venv/.bench
+	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -26,6 +30,6 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
 # One stamp for each dependency group of pyproject.toml.
-.venv/.demo .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/uv
+.venv/.demo .venv/.dev .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/uv
 	$(INSTALL) --group $*
 	@touch $@
