@@ -132,6 +132,7 @@ class Deployment:
     def _import_app(self):
         # An earlier deployment's copy of the module points at servers that are gone.
         sys.modules.pop(self.module_name, None)
+        forget_shared_tasks(self.module_name)
         self._cleanup.callback(forget_shared_tasks, self.module_name)
         with mock.patch.dict(os.environ, self.env):
             self.tasks = importlib.import_module(self.module_name)
