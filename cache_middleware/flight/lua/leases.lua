@@ -5,7 +5,6 @@
 local function extend(row, moment)
   row.expires = math.max(row.expires or 0, moment)
   call('ZADD', flights, digits(row.expires), row.serial)
-  keep(flights, row.expires + LAPSE_GRACE)
   write_row(row, row.expires + LAPSE_GRACE)
 end
 

@@ -37,8 +37,6 @@ end
 
 local function schedule(row)
   call('ZADD', expiry, digits(row.expires), row.serial)
-  keep(expiry, row.expires)
-  keep(lru, row.expires)
   call('PEXPIREAT', space .. 'v:' .. row.token, digits(row.expires))
   write_row(row, row.expires)
 end

@@ -6,7 +6,7 @@
 local tag = space .. 't:' .. args.tag
 if args.first and call('EXISTS', tag) == 1 then
   call('ZADD', tag, 'GT', digits(next_serial()), 'fence')
-  keep(book, now + LAPSE_GRACE)
+  keep_book(now + LAPSE_GRACE)
 end
 
 local fence = call('ZSCORE', tag, 'fence')

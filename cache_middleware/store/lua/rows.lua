@@ -12,12 +12,18 @@ local function next_serial()
   return serial
 end
 
+-- The lists of rows expire with the book: without them, nothing would ever drop its rows.
+local function keep_book(moment)
+  moment = digits(math.max(moment, call('PEXPIRETIME', book)))
+  for _, key in ipairs({book, expiry, lru, flights}) do call('PEXPIREAT', key, moment) end
+end
+
 -- Ends every row that exists now.
 local function raise_floor()
   if not tonumber(call('HGET', book, 'floor')) then call('UNLINK', book) end  -- junk, if anything
   floor, floor_is_known = next_serial(), true
   call('HSET', book, 'floor', digits(floor), 'server', server_id())
-  keep(book, now + LAPSE_GRACE)
+  keep_book(now + LAPSE_GRACE)
 end
 
 local function new_row()
@@ -33,7 +39,7 @@ local function write_row(row, moment)
   row.serial = nil
   call('HSET', book, serial, cmsgpack.pack(row))
   row.serial = serial
-  keep(book, moment)
+  keep_book(moment)
   keep(space .. 'c:' .. row.call, moment)
   for _, tag in ipairs(row.tags) do keep(space .. 't:' .. tag, moment) end
 end
