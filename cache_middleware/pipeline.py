@@ -151,7 +151,7 @@ class Pipeline:
             outcome, lead = Outcome.MISS, f"{why_not_exact}, but a stored text matches"
         else:
             outcome, lead = Outcome.SEMANTIC_HIT, "a stored text matches"
-        _, _, text, similarity = decision.candidate
+        _, text, similarity = decision.candidate
         reason = f"{lead} at {similarity:.3f}: {decision.reason}"
         return Explanation(outcome, reason, key.call, similarity, text)
 

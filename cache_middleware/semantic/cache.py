@@ -92,7 +92,7 @@ class SemanticCache:
             warn_uncached(_NAME, "unavailable", str(error))
             return None
         if decision and decision.is_served:
-            _, _, stored, similarity = decision.candidate
+            _, stored, similarity = decision.candidate
             return Match(decision.value, similarity, stored, decision.reason)
         self._store.counter.count(key.space, _NAME, "miss", credits=decision and {"refusal": 1})
         return None

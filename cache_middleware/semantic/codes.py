@@ -14,6 +14,8 @@ from cache_middleware.semantic.embedder import Vector
 CODES_VERSION = 1
 CODE_BITS = 256
 
+_WEIGHT_BITS = np.array([[1], [2], [4]], np.uint8)
+_MASK_WEIGHTS = _WEIGHT_BITS.repeat(4).astype(np.float32)
 _NUMBERS = re.compile(r"\d+")
 
 
@@ -22,8 +24,8 @@ class Probe:
 
     def __init__(self, text: str, vector: Vector) -> None:
         self.text, self.vector = text, vector
-        self.projection = _project(vector)
-        self.code = np.packbits(self.projection > 0).view("<u8")
+        self._projection = _project(vector)
+        self.code = np.packbits(self._projection > 0).view("<u8")
         self.landmark = _landmark(text)
 
     def shares_landmark(self, text: str) -> bool:
@@ -37,6 +39,15 @@ class Probe:
         """A byte for each dimension, which keeps a cosine within about 0.001, then the text."""
         scaled: Vector = self.vector * (127 / np.abs(self.vector).max())
         return np.rint(scaled).astype(np.int8).tobytes() + self.text.encode(errors="surrogatepass")
+
+    def estimates(self, codes: NDArray[np.uint64]) -> Vector:
+        """A rough cosine to each column of four words. A bit weighs by how sure this is of it."""
+        weights = np.abs(self._projection)
+        weights = (weights * (7.99 / (float(weights.max()) or 1))).astype(np.uint8)
+        masks = np.packbits(weights & _WEIGHT_BITS).view("<u8").reshape(3, 4, 1)
+        differing = np.bitwise_count((codes ^ self.code[:, None]) & masks).reshape(12, -1)
+        cosines: Vector = 1 - _MASK_WEIGHTS @ differing * (2 / (int(weights.sum()) or 1))
+        return cosines
 
     def similarities(self, vectors: bytes) -> list[float]:
         """The cosine to each of the stored vectors that follow one another in `vectors`."""

@@ -10,7 +10,6 @@ from cache_middleware.semantic.codes import Probe
 from cache_middleware.semantic.embedder import Embedder, EmbeddingError
 from cache_middleware.semantic.index import Candidate, Index, Partition, model_id
 from cache_middleware.semantic.matching import Matcher, Verify
-from cache_middleware.semantic.records import Kind, MatchRecord
 from cache_middleware.store.keyspace import Key, Space
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.store import Store
@@ -33,11 +32,6 @@ class Decision(NamedTuple):
     is_served: bool
     reason: str
     value: Any = None
-
-    def record(self, kind: Kind, query: Query) -> MatchRecord:
-        _, call, text, similarity = self.candidate
-        space, task = query.key.space, query.key.task
-        return MatchRecord(kind, space, task, query.probe.text, text, similarity, self.reason, call)
 
 
 class Finder:
@@ -66,14 +60,15 @@ class Finder:
     def decide(self, query: Query, *, counts_hit: bool = False) -> Decision | None:
         """None where no stored text is near."""
         matcher, probe = self._matcher, query.probe
-        candidates = self._index.search(query.partition, probe, matcher.floor, matcher.candidates)
-        while candidates:
+        search = partial(self._index.search, query.partition, probe, matcher.floor)
+        while candidates := search(matcher.candidates):
             verdict = matcher.choose(probe.text, [(c.text, c.similarity) for c in candidates])
-            candidate = candidates.pop(verdict.index)
+            candidate = candidates[verdict.index]
             if not verdict.served:
                 return Decision(candidate, False, verdict.reason)
             for value in self._fetch(query, candidate, counts_hit):
                 return Decision(candidate, True, verdict.reason, value)
+            self._index.drop(query.partition, [candidate])  # so that it hides no other
         return None
 
     def forget(self, space: Space, scope: str, text: str) -> int:
@@ -106,7 +101,7 @@ class Finder:
         return [c for c in candidates if matcher.judge(probe.text, c.text, c.similarity).served]
 
     def _fetch(self, query: Query, candidate: Candidate, counts_hit: bool) -> list[Any]:
-        """The entry's value, or nothing where it has gone or cannot be read."""
+        """The entry's value, or nothing where nothing vouches for it or it cannot be read."""
         store, space, task = self._store, query.key.space, query.key.task
         args = {"serial": candidate.serial, "task": task, "is_served": counts_hit}
         found = store.run(_FETCH, space, args)
@@ -115,7 +110,6 @@ class Finder:
                 return [codec.decode(stored)]
         except DecodingError as error:
             store.counter.note(space, task, "corrupt", str(error))
-            self._index.drop(query.partition, [candidate])
         if found and counts_hit:
             store.counter.count(space, task, "semantic_hit", -1)
         return []

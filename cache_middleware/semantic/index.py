@@ -1,4 +1,4 @@
-"""Finds the live entries whose vectors are nearest. Redis is the truth; a mirror only proposes."""
+"""Finds the entries whose vectors are nearest. Redis is the truth; a mirror only proposes."""
 
 import time
 from collections.abc import Iterator
@@ -16,10 +16,11 @@ _SEARCH = Script("semantic/search", when_full=True)
 _FORGET = Script("semantic/forget", when_full=True)
 
 _MODEL_BYTES, _ID_BYTES = 4, 12
-_CALL_END = 8 + 64  # of an entry in a reply of search.lua
+_ROUNDING = 0.002  # by how much a stored vector's cosine may be off
 _TEXT_HEAD = 2048  # the rest of a longer text goes around Lua
 _NEWS = 64  # as in search.lua
 _PAGE = 4000
+_SPARE = 7  # codes rank roughly, so more are proposed than are wanted
 _MOST_PROPOSED = 128
 _ROWS_PER_DROP = 50
 # A lookup that has not caught up by then decides on what it has, and the next one goes on.
@@ -55,7 +56,6 @@ class Partition(NamedTuple):
 
 class Candidate(NamedTuple):
     serial: str
-    call: str
     text: str
     similarity: float
 
@@ -79,18 +79,17 @@ class Index:
                 mirror.reset()
             entries = self._gather(mirror, partition, probe, floor, count)
         width = len(probe.vector)
-        entries = [entry for entry in entries if len(entry) > _CALL_END + width]
+        entries = {serial: head for serial, head in entries.items() if len(head) > width}
         if not entries:
             return []
-        cosines = probe.similarities(b"".join([e[_CALL_END : _CALL_END + width] for e in entries]))
-        near = [pair for pair in zip(cosines, entries, strict=True) if pair[0] >= floor - 0.002]
+        cosines = probe.similarities(b"".join([head[:width] for head in entries.values()]))
         candidates = []
-        for rank, (cosine, entry) in enumerate(sorted(near, reverse=True)):
-            if rank == count and not probe.landmark:
+        for rank, (cosine, serial) in enumerate(sorted(zip(cosines, entries, strict=True))[::-1]):
+            if cosine < floor - _ROUNDING or (rank == count and not probe.landmark):
                 break
-            candidate = self._read(partition, entry, width, cosine)
-            if candidate and (rank < count or probe.shares_landmark(candidate.text)):
-                candidates.append(candidate)
+            text = self._text(partition, serial, entries[serial], width)
+            if text and (rank < count or probe.shares_landmark(text)):
+                candidates.append(Candidate(serial, text, min(cosine, 1.0)))
         return candidates
 
     def partitions(self, space: Space, scope: str) -> Iterator[Partition]:
@@ -118,19 +117,23 @@ class Index:
 
     def _gather(
         self, mirror: Mirror, partition: Partition, probe: Probe, floor: float, count: int
-    ) -> list[bytes]:
-        """One round trip, unless the mirror was behind in a way that matters."""
+    ) -> dict[str, bytes]:
+        """Vectors and texts by serial. One round trip, unless a stale mirror matters."""
         deadline = float("inf") if self._insist else time.monotonic() + _PATIENCE
-        head, wanted = len(probe.vector) + _TEXT_HEAD, count + 3
-        rows, has_caught_up = mirror.nearest(probe, floor, wanted), False
+        last, wanted, has_caught_up = str(len(probe.vector) + _TEXT_HEAD - 1), count + _SPARE, False
         while True:
-            args = {"epoch": mirror.epoch, "cursor": mirror.cursor, "head": head}
-            args["serials"] = mirror.serials(rows)
-            size, epoch, news, *entries = self._run(_SEARCH, partition, args)
+            rows = mirror.nearest(probe, floor, wanted)
+            serials = mirror.serials(rows)
+            args = {
+                "epoch": mirror.epoch,
+                "cursor": mirror.cursor,
+                "serials": serials,
+                "last": last,
+            }
+            size, epoch, news, *heads = self._run(_SEARCH, partition, args)
             if epoch is None:
                 mirror.reset()
-                return [entry for entry in entries if entry]
-            alive = [entry for entry in entries if entry]
+                return dict(zip(map(bytes.decode, news), heads, strict=True))
             if epoch != mirror.epoch:
                 mirror.reset(epoch, news, size)
                 mirrors.account(mirror)  # others make room before this one fills
@@ -138,15 +141,14 @@ class Index:
             elif mirror.size > size + size // 4 + _NEWS:  # too many of its members have gone
                 mirror.reset()
             else:
-                if len(alive) < len(entries):
-                    mirror.remove([r for r, entry in zip(rows, entries, strict=True) if not entry])
+                if gone := [row for row, head in zip(rows, heads, strict=True) if not head]:
+                    mirror.remove(gone)
                     wanted = max(wanted, min(2 * wanted, _MOST_PROPOSED))
                 is_near = self._take_news(mirror, partition, news, probe, floor, deadline)
                 # What joined after the first round trip is younger than this lookup.
-                is_settled = len(alive) == len(entries) and (has_caught_up or not is_near)
-                if is_settled or time.monotonic() > deadline:
-                    return alive
-            rows, has_caught_up = mirror.nearest(probe, floor, wanted), True
+                if not (gone or (is_near and not has_caught_up)) or time.monotonic() > deadline:
+                    return dict(zip(serials, heads, strict=True))
+            has_caught_up = True
 
     def _take_news(
         self,
@@ -179,18 +181,14 @@ class Index:
         whole = [member for member in members if len(member) == MEMBER.itemsize]
         mirror.extend(b"".join(whole), members[-1], is_bounded=not self._insist)
 
-    def _read(
-        self, partition: Partition, entry: bytes, width: int, cosine: float
-    ) -> Candidate | None:
-        serial, text = int.from_bytes(entry[:8]), entry[_CALL_END + width :]
-        if len(text) == _TEXT_HEAD:
+    def _text(self, partition: Partition, serial: str, head: bytes, width: int) -> str | None:
+        if len(text := head[width:]) == _TEXT_HEAD:
             key = f"{partition.space.prefix}e:{serial}"
             text = self._store.server.call("GETRANGE", key, width, -1, insist=self._insist)
         try:
-            call, whole = entry[8:_CALL_END].decode(), text.decode(errors="surrogatepass")
+            return text.decode(errors="surrogatepass")
         except UnicodeDecodeError:
             return None
-        return Candidate(str(serial), call, whole, min(cosine, 1.0)) if whole else None
 
     def _members(self, key: str, start: bytes, stop: bytes, most: int) -> list[bytes]:
         command = "ZRANGEBYLEX", key, start, stop, "LIMIT", 0, most

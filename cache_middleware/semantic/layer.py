@@ -11,7 +11,7 @@ from cache_middleware.policy import Semantic
 from cache_middleware.semantic.embedder import EmbeddingError
 from cache_middleware.semantic.finder import Decision, Finder, Query
 from cache_middleware.semantic.messages import split_prompt
-from cache_middleware.semantic.records import keep_record, shown_answer
+from cache_middleware.semantic.records import Kind, MatchRecord, keep_record, shown_answer
 from cache_middleware.store import upkeep
 from cache_middleware.store.keyspace import Key
 from cache_middleware.store.scripts import Script
@@ -46,7 +46,7 @@ class SemanticLayer:
         if query and decision:
             if decision.is_served:
                 return self._serve(query, decision, flight, run)
-            keep_record(self._store, decision.record("refusal", query), flight)
+            self._record("refusal", query, decision, flight)
         with self._never_failing(key):
             if query and self._enlist(query, flight):
                 meaning = query.partition.meaning(query.probe)
@@ -76,15 +76,23 @@ class SemanticLayer:
     ) -> Product:
         """A match is never stored again: it would drift, and outlive its source."""
         if not self._policy.shadow:
-            keep_record(self._store, decision.record("hit", query), flight)
+            self._record("hit", query, decision, flight)
             return Product(decision.value, source=decision.candidate.serial)
         product = run()
         with self._never_failing(query.key):
-            answer, stored_answer = shown_answer(product.value), shown_answer(decision.value)
-            record = decision.record("shadow", query)
-            record = record._replace(answer=answer, stored_answer=stored_answer)
-            keep_record(self._store, record, flight)
+            answers = shown_answer(product.value), shown_answer(decision.value)
+            self._record("shadow", query, decision, flight, *answers)
         return product._replace(ttl=0)
+
+    def _record(
+        self, kind: Kind, query: Query, decision: Decision, flight: str, *answers: str
+    ) -> None:
+        source, stored_text, similarity = decision.candidate
+        match = query.probe.text, stored_text, similarity, decision.reason
+        record = MatchRecord(kind, query.key.space, query.key.task, *match)
+        if answers:
+            record = record._replace(answer=answers[0], stored_answer=answers[1])
+        keep_record(self._store, record, source, flight)
 
     def _query(self, tenant: str, passed: Arguments, key: Key) -> Query | None:
         split = self._split(tenant, passed)

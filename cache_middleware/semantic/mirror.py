@@ -33,6 +33,7 @@ _ROW_BYTES = 44
 _MIRROR_BYTES = 2000  # what one costs while it is empty
 _BLOCK_ROWS = 32_768  # a scan's temporaries stay in the processor's cache
 _SHORTLIST = 256
+_ESTIMATE_ERROR = 0.13  # near a cosine of 0.7, almost three standard deviations
 
 Rows = NDArray[np.intp]
 
@@ -75,21 +76,20 @@ class Mirror:
             for column in self._columns:
                 column[row] = column[self.size]
 
-    def serials(self, rows: Sequence[int]) -> list[int]:
-        serials: list[int] = self._columns[5][rows].tolist()
-        return serials
+    def serials(self, rows: Sequence[int]) -> list[str]:
+        return list(map(str, self._columns[5].take(rows).tolist())) if rows else []
 
     def nearest(self, probe: Probe, floor: float, count: int) -> list[int]:
         """The `count` rows that seem nearest, and as many again with the probe's landmark."""
         if not self.size:
             return []
         distances, radius = self._scan(probe), _radius(floor)
-        rows = self._best(probe, _shortlist(distances, radius, count), count)
+        rows = self._best(probe, _shortlist(distances, radius, count), floor, count)
         if probe.landmark:
             marked = (self._columns[4][: self.size] == probe.landmark).nonzero()[0]
             if len(marked):
                 marked = marked[_shortlist(distances[marked], radius, count)]
-                return list({*rows, *self._best(probe, marked, count)})
+                return list({*rows, *self._best(probe, marked, floor, count)})
         return rows
 
     def has_near(self, probe: Probe, floor: float, newest: int) -> bool:
@@ -98,25 +98,24 @@ class Mirror:
     def _scan(self, probe: Probe, skipped: int = 0) -> NDArray[np.uint8]:
         """Each row's Hamming distance over the first half of the code."""
         first, second = (column[skipped : self.size] for column in self._columns[:2])
-        distances, code = np.empty(len(first), np.uint8), probe.code
+        distances, (one, two, *_) = np.empty(len(first), np.uint8), probe.code
+        scratch = np.empty(min(len(first), _BLOCK_ROWS), np.uint64)
         for start in range(0, len(first), _BLOCK_ROWS):
             block = slice(start, start + _BLOCK_ROWS)
-            halves = (
-                np.bitwise_count(first[block] ^ code[0]),
-                np.bitwise_count(second[block] ^ code[1]),
-            )
-            np.add(*halves, out=distances[block])
+            total = distances[block]
+            differences = scratch[: len(total)]
+            np.bitwise_count(np.bitwise_xor(first[block], one, differences), total)
+            total += np.bitwise_count(np.bitwise_xor(second[block], two, differences))
         return distances
 
-    def _best(self, probe: Probe, rows: Rows, count: int) -> list[int]:
-        """Ranks by the whole code, with each bit weighed by how sure the probe is of it."""
-        if len(rows) > count:
-            codes = np.empty((len(rows), 4), "<u8")
-            for word in range(4):
-                codes[:, word] = self._columns[word][rows]
-            bits = np.unpackbits(codes.view(np.uint8), axis=1).astype(np.float32)
-            rows = rows[np.vecdot(bits, probe.projection).argpartition(-count)[-count:]]
-        best: list[int] = rows.tolist()
+    def _best(self, probe: Probe, rows: Rows, floor: float, count: int) -> list[int]:
+        if not len(rows):
+            return []
+        cosines = probe.estimates(np.array([column[rows] for column in self._columns[:4]]))
+        near = (cosines >= floor - _ESTIMATE_ERROR).nonzero()[0]
+        if len(near) > count:
+            near = cosines.argpartition(-count)[-count:]
+        best: list[int] = rows[near].tolist()
         return best
 
     def _grown(self, column: NDArray[Any], needed: int) -> NDArray[Any]:
@@ -142,7 +141,7 @@ def _with_room(rows: int) -> int:
 def _radius(floor: float) -> int:
     """The distance over half a code that a vector at cosine `floor` almost never exceeds."""
     bits, share = CODE_BITS // 2, math.acos(min(floor, 0.99)) / math.pi
-    return math.ceil(bits * share + 3 * math.sqrt(bits * share * (1 - share)))
+    return math.ceil(bits * share + 2.5 * math.sqrt(bits * share * (1 - share)))
 
 
 def _shortlist(distances: NDArray[np.uint8], radius: int, count: int) -> Rows:

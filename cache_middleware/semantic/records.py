@@ -51,20 +51,23 @@ class MatchRecord(NamedTuple):
     stored_text: str
     similarity: float
     reason: str
-    call: str  # of the stored entry, for `upkeep.invalidate_call`
     answer: str | None = None  # in shadow mode: what the body returned
     stored_answer: str | None = None  # ... and what a hit would have
+    call: str = ""  # of the stored entry, for `upkeep.invalidate_call`; empty if it had gone
     at: float = 0  # seconds since the epoch, by the server's clock
 
 
-def keep_record(store: Store, record: MatchRecord, flight: str | None = None) -> None:
-    """Count a decision and keep it, unless the two texts are equal and leave nothing to judge."""
+def keep_record(store: Store, record: MatchRecord, source: str, flight: str) -> None:
+    """Count a decision and keep it, unless the two texts are equal and leave nothing to judge.
+
+    `source` and `flight` are the serials of the stored entry and of the call's flight.
+    """
     packed = b""
     if record.text != record.stored_text:
         text, stored_text = _excerpts(record.text, record.stored_text)
-        fields = record._replace(text=text, stored_text=stored_text)[2:-1]
+        fields = record._replace(text=text, stored_text=stored_text)[2:-2]
         packed = msgpack.packb(fields, unicode_errors="replace")
-    args = {"task": record.task, "kind": record.kind, "serial": flight}
+    args = {"task": record.task, "kind": record.kind, "source": source, "serial": flight}
     with suppress(CacheUnavailableError):
         store.run(_RECORD, record.space, args | KINDS[record.kind]._asdict(), packed)
 
@@ -88,8 +91,9 @@ def read_records(
         for space, [reply] in read_each(store, chosen, ("LRANGE", f"matches:{kind}", 0, most - 1)):
             for packed in reply or ():
                 with suppress(ValueError, TypeError):  # not a record
-                    fields = msgpack.unpackb(packed[8:])
-                    records.append(MatchRecord(kind, space, *fields)._replace(at=_moment(packed)))
+                    call, _, fields = packed[8:].partition(b"\0")
+                    record = MatchRecord(kind, space, *msgpack.unpackb(fields))
+                    records.append(record._replace(call=call.decode(), at=_moment(packed)))
     return heapq.nlargest(most, records, key=lambda record: record.at)
 
 

@@ -63,7 +63,13 @@ def test_when_the_nearest_has_expired_the_second_answers(redis_url, acme):
     cache.store(QUESTION, "nearest", ttl=1)
     assert cache.find(REWORDING).result == "nearest"
     wait_until(lambda: cache.find(REWORDING).result == "second")
+
+
+def test_a_sweep_drops_what_expiry_has_left(cache, acme, redis_client):
+    cache.store(QUESTION, 1), cache.store("Who are you?", 2, ttl=0.05)
+    wait_until(lambda: len(redis_client.keys("*}:e:*")) == 1)
     assert cache.sweep() == 1
+    assert redis_client.zcard(*redis_client.keys("*}:m:*")) == 1
 
 
 def test_invalidate_drops_whatever_find_would_give(cache, acme):

@@ -197,6 +197,17 @@ def test_a_damaged_index_gives_a_miss_at_worst_and_mends(ask, redis_client, kind
     assert ask(reworded(gap=3)) == answer
 
 
+@pytest.mark.parametrize("lost", ["t:*", "v:*", "row"])
+def test_an_entry_that_nothing_vouches_for_is_never_served(ask, redis_client, lost):
+    ask(QUESTION)
+    [serial] = redis_client.zrange(*redis_client.keys("*}:lru"), 0, -1)
+    if lost == "row":
+        redis_client.hdel(*redis_client.keys("*}:book"), serial)
+    else:
+        redis_client.delete(*redis_client.keys(f"*}}:{lost}"))
+    assert [ask(REWORDING), ask(reworded(gap=3))] == [2, 2]
+
+
 def broken(texts):
     raise RuntimeError(texts[0])
 

@@ -3,7 +3,9 @@
 -- args: scope; serials or partition.  Reply: live entries dropped, whether more is left.
 
 if args.serials then
-  for _, serial in ipairs(args.serials) do drop(serial) end
+  for _, serial in ipairs(args.serials) do
+    if not drop(serial) then call('UNLINK', space .. 'e:' .. serial) end
+  end
   return reply(dropped.entries, 0)
 end
 
