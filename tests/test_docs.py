@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from cache_middleware import local_embedder
 from tests.support.pages import python_blocks, run_blocks
 from worker.local.binaries import PROJECT_ROOT
 from worker.provider import StandInProvider
@@ -39,6 +40,7 @@ def provider_env():
 
 @pytest.mark.parametrize("page", [*filter(python_blocks, PAGES)], ids=lambda page: page.name)
 def test_the_examples_run(page, start_redis, tmp_path, provider_env):
+    local_embedder().prepare()  # A task never waits for the download.
     run_blocks(python_blocks(page), start_redis(), tmp_path, env=provider_env)
 
 

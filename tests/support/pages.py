@@ -50,10 +50,12 @@ def definitions(source):
 
 
 def run_blocks(blocks, server, folder, *, python=sys.executable, env=None):
-    """Return what the blocks print. A first line such as `# agents.py` names their module."""
+    """Return what the blocks print. With a first line such as `# agents.py`, they are a script."""
     source = LOCAL_SERVER.sub(server.url.removesuffix("/0"), "\n".join(blocks))
     module = named[1] if (named := FILE_NAME.match(source)) else "example"
     env = dict(env or {})
+    arguments = [f"{module}.py"] if named else ["-c", f"import {module}"]
+    assert named or "__main__" not in source, "A script starts with its name, as in `# app.py`."
 
     def save(role, text):
         (folder / role).mkdir()
@@ -70,7 +72,7 @@ def run_blocks(blocks, server, folder, *, python=sys.executable, env=None):
             wait_until(lambda: " ready." in worker.log() or not worker.running, 120)
             assert worker.running, worker.log()
         caller = subprocess.run(
-            [python, "-c", f"import {module}"],
+            [python, *arguments],
             cwd=save("caller", source),
             env=os.environ | env,
             capture_output=True,

@@ -1,0 +1,1 @@
+"""The cache on each kind of server that it supports: `make topologies`."""

@@ -1,0 +1,1 @@
+"""`make demo`: the reference deployment on loopback, under a small two-tenant workload."""
