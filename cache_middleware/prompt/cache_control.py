@@ -49,6 +49,9 @@ class Anthropic:
     def propose(self, request: Request, target: Target, found: list[Point]) -> Iterator[Point]:
         messages = elements(request.get("messages"))
         held = {point.message for point in found if point.section == MESSAGES}
+        places = (self._place_in_message(message, ("messages",), target) for message in messages)
+        if request.get(self.MARKER) and not any(places):
+            raise UnsafeToMarkError("its top-level cache_control has no message to land on")
         latest = next(
             (n for n in reversed(range(len(messages))) if self._is_turn(messages[n])), None
         )

@@ -61,12 +61,14 @@ CASES = {
 
 
 def milliseconds(function, number):
-    return statistics.median(timeit.repeat(function, number=number, repeat=15)) / number * 1000
+    """CPU time, since `apply` does no I/O."""
+    times = timeit.repeat(function, timer=time.thread_time, number=number, repeat=15)
+    return statistics.median(times) / number * 1000
 
 
 def time_apply():
     sizes = (2, 200, 20_000)
-    table = Table("apply, ms", *(f"{size} messages" for size in sizes), "json.dumps of 200")
+    table = Table("apply, CPU ms", *(f"{size} messages" for size in sizes), "json.dumps of 200")
     for name, (provider, build, turns) in CASES.items():
         requests = {size: build() for size in sizes}
         for size, request in requests.items():

@@ -55,6 +55,11 @@ def test_a_point_on_the_last_block_keeps_the_lifetime_of_the_top_level_point():
     assert lifetimes(request, ttl="1h") == ["1h", "1h", "5m"]
 
 
+def test_nothing_is_added_where_the_top_level_point_would_land_on_the_system_prompt():
+    request = anthropic_request(question=[], **control("5m"))
+    assert PromptCache(ttl="1h").apply(request, provider="anthropic") == request
+
+
 @pytest.mark.parametrize("model", [NOVA, OLD_BEDROCK_CLAUDE])
 def test_models_without_lifetimes_get_points_without_one(model, warnings):
     marked = PromptCache(ttl="1h").apply(converse_request(modelId=model), provider="bedrock")
