@@ -37,18 +37,19 @@ class Match(TypedDict):
 
 
 def file_version(path: str) -> str:
-    return version_of(lambda: [confine(path)])
+    return version_of(lambda root: [confine(root, path)])
 
 
 def tree_version(path: str = ".") -> str:
-    return version_of(lambda: walk(confine(path)))
+    return version_of(lambda root: walk(root, confine(root, path)))
 
 
 @shared_task(cache=Exact(ttl=3600, vary=file_version))
 def read_file(path: str) -> str:
     """Return a UTF-8 text file."""
+    root = tools_root()
     try:
-        return read_confined(confine(path)).decode()
+        return read_confined(root, confine(root, path)).decode()
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text (see byte {error.start}).") from None
 
@@ -61,31 +62,32 @@ def search_code(pattern: str, limit: int = 20, path: str = ".") -> list[Match]:
     """
     if not 1 <= limit <= MAX_MATCHES:
         raise ValueError(f"limit must be between 1 and {MAX_MATCHES}, not {limit}.")
-    expression = compile_pattern(pattern)
-    matches = (match for file in walk(confine(path)) for match in search_file(file, expression))
+    root, expression = tools_root(), compile_pattern(pattern)
+    names = walk(root, confine(root, path))
+    matches = (match for name in names for match in search_file(root, name, expression))
     return list(itertools.islice(matches, limit))
 
 
-def root() -> Path:
+def tools_root() -> Path:
     return Path(os.environ.get("TOOLS_ROOT") or Path(__file__).parents[1]).resolve()
 
 
-def confine(path: str) -> Path:
-    """Follow every link in `path`, and refuse it if it ends outside the root."""
-    resolved = Path(os.path.realpath(root() / path))
-    if not resolved.is_relative_to(root()):
+def confine(root: Path, path: str) -> str:
+    """Follow every link in `path`, and return its name below the root, if that is where it ends."""
+    resolved = Path(os.path.realpath(root / path))
+    if not resolved.is_relative_to(root):
         raise PermissionError(f"{path} is outside the folder that the tools may read.")
-    if any(SECRET_NAME.match(part) for part in resolved.relative_to(root()).parts):
+    name = resolved.relative_to(root)
+    if any(SECRET_NAME.match(part) for part in name.parts):
         raise PermissionError(f"{path} may hold secrets, so the tools do not read it.")
-    return resolved
+    return str(name)
 
 
-def read_confined(file: Path) -> bytes:
-    """Read a path from `confine`, following no link that was put into it since."""
-    name = file.relative_to(root())
-    descriptor = os.open(root(), os.O_RDONLY)
+def read_confined(root: Path, name: str) -> bytes:
+    """Read a name from `confine`, following no link that was put into it since."""
+    descriptor = os.open(root, os.O_RDONLY)
     try:
-        for part in name.parts:
+        for part in name.split("/"):
             # O_NONBLOCK, because opening a named pipe would wait for a writer.
             inner = os.open(part, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor)
             os.close(descriptor)
@@ -101,31 +103,32 @@ def read_confined(file: Path) -> bytes:
         os.close(descriptor)
 
 
-def walk(top: Path) -> Iterator[Path]:
-    """Yield `top`, then the folders and files to search under it, in a fixed order."""
-    top.lstat()  # A missing path is an error, not an empty tree.
+def walk(root: Path, top: str) -> Iterator[str]:
+    """Yield `top`, then the names of the folders and files to search in it, in a fixed order."""
+    (root / top).lstat()  # A missing path is an error, not an empty tree.
     yield top
-    for folder, folders, files in os.walk(top):
+    for folder, folders, files in os.walk(root / top):
         folders[:] = sorted(n for n in folders if n[0] != "." and n not in SKIPPED_FOLDERS)
-        yield from (Path(folder, name) for name in folders + sorted(files) if name[0] != ".")
+        prefix = f"{Path(folder).relative_to(root)}/".removeprefix("./")
+        yield from (prefix + name for name in folders + sorted(files) if name[0] != ".")
 
 
-def version_of(list_paths: Callable[[], Iterable[Path]]) -> str:
-    """Return a value that is never the same again once one of the paths has changed.
+def version_of(list_names: Callable[[Path], Iterable[str]]) -> str:
+    """Return a value that is never the same again once one of the files has changed.
 
     Every write moves a file's ctime, which no program can set back, unless it falls into the same
     clock tick as the write before. So a state counts only once that tick is over. A state that is
     still moving, or cannot be read, gets a value that matches no other call.
     """
     for _ in range(2):
-        started = time.time_ns()
+        root, started = tools_root(), time.time_ns()
         try:
-            states = [(path, path.lstat()) for path in list_paths()]
+            states = [(name, os.lstat(f"{root}/{name}")) for name in list_names(root)]
         except (OSError, ValueError):
             break
         if all(has_settled(status.st_ctime_ns, started) for _, status in states):
-            facts = [(str(p), s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for p, s in states]
-            return hashlib.sha256(ascii([str(root()), facts]).encode()).hexdigest()
+            facts = [(n, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for n, s in states]
+            return hashlib.sha256(ascii([root, facts]).encode()).hexdigest()
         time.sleep(FINE_TICK_NS / SECOND_NS)
     return uuid.uuid4().hex
 
@@ -149,9 +152,9 @@ def compile_pattern(pattern: str) -> Any:
         raise ValueError(f"The pattern is not an RE2 regular expression: {reason}.") from None
 
 
-def search_file(file: Path, expression: Any) -> Iterator[Match]:
+def search_file(root: Path, name: str, expression: Any) -> Iterator[Match]:
     try:
-        content = read_confined(file)
+        content = read_confined(root, name)
     except (OSError, ValueError):
         return
     if b"\0" in content:
@@ -165,5 +168,5 @@ def search_file(file: Path, expression: Any) -> Iterator[Match]:
         end = len(content) if end < 0 else end
         line += content.count(b"\n", position, start)
         text = content[start:end].decode(errors="replace")[:MAX_LINE_LENGTH]
-        yield Match(path=str(file.relative_to(root())), line=line, text=text)
+        yield Match(path=name, line=line, text=text)
         position, line = end + 1, line + 1

@@ -104,10 +104,10 @@ def test_nothing_outside_the_root_is_read_or_searched(cache, root, path):
 
 
 def test_a_folder_swapped_for_a_link_after_the_check_is_not_followed(root):
-    checked = files.confine("later/outside.txt")
+    checked = files.confine(root, "later/outside.txt")
     (root / "later").symlink_to(root.parent)
     with pytest.raises(OSError, match="symbolic links"):
-        files.read_confined(checked)
+        files.read_confined(root, checked)
 
 
 @pytest.mark.parametrize("path", [".env", "src/.env.local", ".git/config"])
