@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[semantic,verify,flower]'
 
-.PHONY: demo test topologies bench lint
+.PHONY: demo test topologies chaos bench lint
 
 # `make demo KEEP=1` stays up, so that you can look at Flower.
 demo: .venv/.demo
@@ -14,6 +14,10 @@ test: .venv/.dev
 
 topologies: .venv/.dev
 	$(BIN)/pytest tests/topologies $(ARGS)
+
+# `make chaos ARGS="--seed 7"`. It takes about ten minutes.
+chaos: .venv/.dev
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 # `make bench ARGS=--help` lists its parts.
 bench: .venv/.bench
