@@ -21,6 +21,14 @@ class ConfigurationError(CacheError, ValueError):
 class CacheUnavailableError(CacheError):
     """The cache server did not do what was asked. Tasks never see this; invalidations do."""
 
+    @property
+    def advice(self) -> str:
+        return f"the cache server did not complete this ({self}). Try `celery cache doctor`"
+
+
+class RequestError(CacheError):
+    """An operator asked for something that is incomplete or does not exist."""
+
 
 class NoTenantError(CacheError):
     """Something that works within one tenant was asked for outside all of them."""

@@ -4,23 +4,25 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from celery import Celery
 
 from cache_middleware import context
 from cache_middleware.celery.cache import TaskCache
 from cache_middleware.celery.task import CachedTask, has_policy
-from cache_middleware.errors import CacheError, ConfigurationError
+from cache_middleware.errors import ConfigurationError, RequestError
+from cache_middleware.operations.formats import counted
+from cache_middleware.operations.savings import is_known
 from cache_middleware.pipeline import Call
 from cache_middleware.store import upkeep
 from cache_middleware.store.activity import read_disabled
 from cache_middleware.store.keyspace import NO_TENANT_ID, Space, tag_id
 from cache_middleware.store.statistics import TenantRecord, read_tenants
 
+_NOTHING_STORED = "Nothing was stored for this tenant. Is its name spelt right?"
 
-class RequestError(CacheError):
-    """The operator asked for something that is incomplete or does not exist."""
+Reply = dict[str, Any]  # what was done, and as "message" in a sentence that names no tenant
 
 
 class Tenant(NamedTuple):
@@ -69,6 +71,11 @@ def require_tenant(cache: TaskCache, name: str | None, id: str | None) -> Tenant
     raise RequestError("name a tenant: the app has no task_cache_default_tenant")
 
 
+def refuse_one_tenant(name: str | None, id: str | None) -> None:
+    if name is not None or id is not None:
+        raise RequestError("give one tenant or all tenants, not both")
+
+
 def cached_tasks(cache: TaskCache) -> dict[str, CachedTask]:
     tasks = cache.app.tasks.items()
     return {name: task for name, task in tasks if isinstance(task, CachedTask) and has_policy(task)}
@@ -99,8 +106,23 @@ def fleet_tasks(cache: TaskCache) -> set[str]:
     return {*cached_tasks(cache), *roster.versions, *read_disabled(cache.store)}
 
 
-def switch(cache: TaskCache, task: str, *, on: bool) -> None:
+def switch(cache: TaskCache, task: str, *, on: bool) -> Reply:
     cache.store.roster.switch(known_task(task, fleet_tasks(cache)), on=on)
+    message = f"Caching of {task} is {'on' if on else 'off'} for the whole fleet."
+    return {"task": task, "disabled": not on, "message": message}
+
+
+def tenant_to_purge(cache: TaskCache, name: str | None, id: str | None) -> Tenant:
+    """Never the default: a forgotten name must not purge it."""
+    if tenant := find_tenant(cache, name, id):
+        return tenant
+    raise RequestError("name the tenant to purge")
+
+
+def purge(cache: TaskCache, tenant: Tenant) -> Reply:
+    entries, found = upkeep.purge(cache.store, tenant.space), is_known(tenant.record)
+    message = f"Purged the tenant and {_entries(entries)}." if found else _NOTHING_STORED
+    return {"entries": entries, "found": found, "message": message}
 
 
 @dataclass(frozen=True)
@@ -110,34 +132,52 @@ class Invalidation:
     key: str | None = None
     tag: str | None = None
     task: str | None = None
-    call: Call | None = None
+    args: list[Any] | None = None
+    kwargs: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if [self.key, self.tag, self.task].count(None) != 2:
             raise RequestError("give exactly one of a key, a tag and a task")
-        if self.call and self.task is None:
+        if self._is_call and self.task is None:
             raise RequestError("arguments need the task that takes them")
         if self.key is not None and not re.fullmatch("[0-9a-f]{64}", self.key):
             raise RequestError("a key is 64 hexadecimal digits")
 
-    def in_tenant(self, cache: TaskCache, tenant: Tenant) -> int:
-        """Returns how many entries went."""
+    def in_tenant(self, cache: TaskCache, tenant: Tenant) -> Reply:
         if self.key is not None:
-            return upkeep.invalidate_call(cache.store, tenant.space, self.key)
-        if self.task is not None and self.call:
-            task, (args, kwargs) = task_for_call(cache, self.task, self.call), self.call
+            entries = upkeep.invalidate_call(cache.store, tenant.space, self.key)
+        elif self.task is not None and self._is_call:
+            args, kwargs = self.args or [], self.kwargs or {}
+            task = task_for_call(cache, self.task, (args, kwargs))
             with context.tenant(tenant.name()):
-                return task.invalidate(*args, **kwargs)
-        tag = self._tag(cache, tenant.record.counters)
-        return upkeep.invalidate_tag(cache.store, tenant.space, tag)
+                entries = task.invalidate(*args, **kwargs)
+        else:
+            tag = self._tag(cache, tenant.record.counters)
+            entries = upkeep.invalidate_tag(cache.store, tenant.space, tag)
+        found = is_known(tenant.record)
+        message = f"Invalidated {_entries(entries)}." if found else _NOTHING_STORED
+        return {"entries": entries, "found": found, "message": message}
 
-    def in_each(self, cache: TaskCache, spaces: Iterable[Space]) -> int:
-        if self.key is not None or self.call:
+    def in_each(self, cache: TaskCache, spaces: Iterable[Space]) -> Reply:
+        if not self.is_broad:
             raise RequestError("one entry belongs to one tenant: name it")
         tag = self._tag(cache)
-        return sum(upkeep.invalidate_tag(cache.store, space, tag) for space in spaces)
+        entries = sum(upkeep.invalidate_tag(cache.store, space, tag) for space in spaces)
+        return {"entries": entries, "message": f"Invalidated {_entries(entries)} in all tenants."}
+
+    @property
+    def is_broad(self) -> bool:
+        return self.key is None and not self._is_call
+
+    @property
+    def _is_call(self) -> bool:
+        return self.args is not None or self.kwargs is not None
 
     def _tag(self, cache: TaskCache, former_tasks: Iterable[str] = ()) -> str:
         if self.task is None:
             return tag_id("tag", self.tag or "")
         return tag_id("task", known_task(self.task, {*fleet_tasks(cache), *former_tasks}))
+
+
+def _entries(count: int) -> str:
+    return counted(count, "entry", "entries")

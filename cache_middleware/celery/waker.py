@@ -9,6 +9,7 @@ from celery import bootsteps
 
 from cache_middleware.celery.results import ResultWriter
 from cache_middleware.celery.startup import checked_pipelines
+from cache_middleware.celery.versions import report_versions
 from cache_middleware.celery.waiting import LOOK_AGAIN_AFTER, WaitingRoom
 from cache_middleware.errors import CacheUnavailableError, warn_once
 from cache_middleware.flight.caller import Flight
@@ -41,6 +42,7 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
         # Before any task runs, and before the fork, so that every child has the same versions.
         self._pipelines = checked_pipelines(worker.app)
         self._versions = {each.plan.task: each.plan.version for each in self._pipelines}
+        report_versions(self._cache, self._versions)
 
     def start(self, worker: Any) -> None:
         self._announce()

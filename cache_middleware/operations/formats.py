@@ -3,12 +3,26 @@
 from cache_middleware.store.keyspace import NO_TENANT_ID
 
 NOTHING = "-"
+# Each outcome, and the column of a row of savings that counts it.
+COLUMNS = {
+    "hit": "hits",
+    "semantic_hit": "semantic_hits",
+    "shared": "shared",
+    "miss": "misses",
+    "uncached": "uncached",
+}
+MATCHES = {"hit": "Served", "refusal": "Refused", "shadow": "Shadow"}
+PLACES = {"caller": "at the caller", "worker": "in a worker"}
 SIZE_UNITS = {"TB": 1024**4, "GB": 1024**3, "MB": 1024**2, "KB": 1024, "B": 1}
 _TIME_UNITS = {"d": 86_400, "h": 3600, "min": 60, "s": 1, "ms": 0.001}
 
 
 def count(number: int | None) -> str:
     return NOTHING if number is None else f"{number:,}"
+
+
+def counted(number: int, one: str, many: str) -> str:
+    return f"{number:,} {one if number == 1 else many}"
 
 
 def percent(share: float | None) -> str:
@@ -34,6 +48,10 @@ def ago(seconds: float) -> str:
     return "just now" if seconds < 1 else f"{duration(int(seconds))} ago"
 
 
+def outcome(name: str) -> str:
+    return name.replace("_", " ").capitalize()
+
+
 def tenant(name: str | None, id: str) -> str:
     if id == NO_TENANT_ID:
         return "(no tenant)"
@@ -42,6 +60,10 @@ def tenant(name: str | None, id: str) -> str:
 
 def sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
+
+
+def paragraphs(text: str) -> str:
+    return "\n".join(printable(line.expandtabs(4)) for line in text.splitlines())
 
 
 def printable(text: str) -> str:

@@ -1,7 +1,7 @@
 """What the cache has saved, for a tenant, a task or the whole fleet."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ from cache_middleware.store.statistics import TenantRecord, summarize
 _NOBODY = TenantRecord(Space("", ""), None, {}, entries=0, bytes=0, max_bytes=0, max_entries=None)
 
 Row = dict[str, Any]
+# The columns by which tenants can be ranked.
+SORTS = ("calls", "hit_rate", "seconds_saved", "tokens_saved", "money_saved", "bytes", "quota_used")
 
 
 class Savings(NamedTuple):
@@ -91,12 +93,13 @@ def tenant_row(record: TenantRecord) -> Row:
 
 
 def task_rows(
-    record: TenantRecord, disabled: frozenset[str], idle: Iterable[str] = ()
+    record: TenantRecord, cached: Collection[str], disabled: Collection[str]
 ) -> list[Row]:
-    """The busiest first. Tasks in `idle` or `disabled` are listed even without a call."""
+    """The busiest first. A task that is not `cached` may still save at its LLM provider."""
     rows = [
-        {"task": task, **savings(only_task(record, task))._asdict(), "disabled": task in disabled}
-        for task in sorted({*record.counters, *disabled, *idle})
+        {"task": task, **savings(only_task(record, task))._asdict()}
+        | {"is_cached": task in cached, "disabled": task in disabled}
+        for task in sorted({*record.counters, *cached})
     ]
     return ranked(rows, "calls")
 

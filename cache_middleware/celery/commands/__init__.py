@@ -5,10 +5,21 @@ from typing import Any
 
 import click
 
-from cache_middleware.errors import CacheError, CacheUnavailableError
+from cache_middleware.errors import CacheError, CacheUnavailableError, RequestError
 
 _EX_UNAVAILABLE = 69  # as Celery's own commands exit when a server is down
 _MODULES = {
+    "stats": "reading",
+    "flights": "reading",
+    "matches": "reading",
+    "explain": "reading",
+    "invalidate": "changing",
+    "purge": "changing",
+    "quota": "changing",
+    "sweep": "changing",
+    "disable": "changing",
+    "enable": "changing",
+    "doctor": "doctor",
     "flower": "flower",
 }
 
@@ -20,17 +31,19 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        command: click.Command = getattr(
-            import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name
-        )
+        module = import_module(f"{__name__}.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except CacheUnavailableError as error:
-            click.echo(f"Error: the cache server did not complete this: {error}", err=True)
+            click.echo(f"Error: {error.advice}", err=True)
             ctx.exit(_EX_UNAVAILABLE)
+        except RequestError as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(click.UsageError.exit_code)
         except CacheError as error:
             raise click.ClickException(str(error)) from None
 

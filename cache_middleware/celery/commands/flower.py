@@ -6,12 +6,14 @@ import click
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
+@click.option("--tenant-metrics", is_flag=True, help="Name tenants on /metrics, which is public.")
 @click.argument("flower_options", nargs=-1, type=click.UNPROCESSED)
 @click.pass_context
-def flower(ctx: click.Context, flower_options: tuple[str, ...]) -> None:
-    """Start Flower. It takes all of Flower's options."""
+def flower(ctx: click.Context, tenant_metrics: bool, flower_options: tuple[str, ...]) -> None:
+    """Start Flower with the Cache tab. It takes all of Flower's options."""
     if find_spec("flower") is None:
         raise click.ClickException("Flower is missing: install celery-cache-middleware[flower]")
-    from flower.command import flower as run
+    from cache_middleware.flower import install, internals
 
-    ctx.find_root().invoke(run, tornado_argv=flower_options)
+    install(tenant_metrics=tenant_metrics)
+    internals.run(ctx.find_root(), flower_options)

@@ -1,0 +1,178 @@
+"""The routes. Each follows Flower's rules for authentication and for read-only mode."""
+
+import json
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+from tornado.web import HTTPError, authenticated
+
+from cache_middleware.celery import actions
+from cache_middleware.celery.cache import TaskCache
+from cache_middleware.errors import CacheError, CacheUnavailableError, RequestError
+from cache_middleware.flower import internals
+from cache_middleware.flower.chart import chart
+from cache_middleware.flower.dashboard import dashboard_of
+from cache_middleware.flower.overview import Query, overview
+from cache_middleware.operations import formats
+
+logger = logging.getLogger("cache_middleware.flower")
+
+_MAX_BODY_BYTES = 4 * 1024 * 1024
+_TENANT = {"tenant": str, "tenant_id": str}
+_TARGET = {"key": str, "tag": str, "task": str, "args": list, "kwargs": dict}
+_FIELDS: dict[str, dict[str, type]] = {
+    "invalidate": {**_TENANT, **_TARGET, "all_tenants": bool},
+    "purge": {**_TENANT},
+    "disable": {"task": str},
+    "enable": {"task": str},
+}
+_JSON_TYPES = {str: "a string", list: "an array", dict: "an object", bool: "true or false"}
+
+
+class _Route(internals.BaseHandler):  # type: ignore[misc]
+    def set_default_headers(self) -> None:
+        """Without the headers by which an open Flower lets any web page use its API."""
+        self.set_header("X-Content-Type-Options", "nosniff")
+        self.set_header("X-Frame-Options", "SAMEORIGIN")
+        self.set_header("Cache-Control", "no-store")
+
+    @property
+    def is_api_open(self) -> bool:
+        options = self.application.options
+        return bool(options.basic_auth or options.auth or self.unauthenticated_api)
+
+    def query(self) -> Query:
+        names = {field.name for field in fields(Query)} & self.request.query_arguments.keys()
+        return Query(**{name: self.get_query_argument(name, strip=False) for name in names})
+
+    async def overview(self, query: Query) -> dict[str, Any]:
+        dashboard = dashboard_of(self.application)
+        fleet = await dashboard.snapshot() if query.is_for_fleet else None
+        return await dashboard.run(overview, fleet, query, self.is_api_open)
+
+
+class Page(_Route):
+    @authenticated
+    async def get(self) -> None:
+        query, view, problem = Query(), None, None
+        try:
+            query = self.query()
+            view = await self.overview(query)
+        except CacheError as error:
+            status, problem = _explained(error)
+            self.set_status(status)
+        self.render(
+            "cache.html",
+            view=view,
+            problem=problem,
+            query=query,
+            chart=view and chart(view["minutes"]),
+            can_act=self.is_api_open and not self.application.options.read_only,
+            refreshes=self.application.options.auto_refresh,
+            link=self._linker(query),
+            show=formats,
+        )
+
+    def _linker(self, query: Query) -> Callable[..., str]:
+        def link(**changes: object) -> str:
+            """This page with some of its query changed."""
+            defaults, wanted = vars(Query()), vars(query) | changes
+            arguments = {name: value for name, value in wanted.items() if value != defaults[name]}
+            return f"{self.reverse_url('cache')}?{urlencode(arguments)}"
+
+        return link
+
+
+class Overview(_Route, internals.BaseApiHandler):  # type: ignore[misc]
+    @authenticated
+    async def get(self) -> None:
+        with _as_http_error():
+            self.write(await self.overview(self.query()))
+
+
+class Action(_Route, internals.BaseApiHandler):  # type: ignore[misc]
+    def check_xsrf_cookie(self) -> None:
+        """Flower checks where a request comes from only if it has authentication."""
+        headers = self.request.headers
+        site, origin = headers.get("Sec-Fetch-Site"), headers.get("Origin")
+        is_own_origin = origin is None or urlsplit(origin).netloc == self.request.host
+        if not (site == "same-origin" if site else is_own_origin):
+            raise HTTPError(HTTPStatus.FORBIDDEN, "Cross-site request forbidden")
+        super().check_xsrf_cookie()
+
+    @authenticated
+    async def post(self, action: str) -> None:
+        if self.application.options.read_only:
+            raise HTTPError(HTTPStatus.FORBIDDEN, "Read only mode is enabled")
+        # No form can send this type, and no other site's script may without asking first.
+        if self.request.headers.get("Content-Type", "").partition(";")[0] != "application/json":
+            raise HTTPError(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "Send application/json")
+        dashboard = dashboard_of(self.application)
+        with _as_http_error():
+            reply = await dashboard.run(_act, action, self.request.body)
+        if action == "purge":
+            dashboard.forget()
+        logger.info("Cache action '%s': %s", action, reply["message"])
+        self.write(reply)
+
+
+class Metrics(internals.Metrics):  # type: ignore[misc]
+    async def get(self) -> None:
+        ours = await dashboard_of(self.application).metrics()
+        await super().get()
+        self.write(ours)
+
+
+def _act(cache: TaskCache, action: str, raw_body: bytes) -> dict[str, Any]:
+    body = _parsed(raw_body, _FIELDS[action])
+    if action in ("disable", "enable"):
+        if "task" not in body:
+            raise RequestError("name a task")
+        return actions.switch(cache, body["task"], on=action == "enable")
+    name, id = body.get("tenant"), body.get("tenant_id")
+    if action == "purge":
+        return actions.purge(cache, actions.tenant_to_purge(cache, name, id))
+    invalidation = actions.Invalidation(**{field: body.get(field) for field in _TARGET})
+    if not body.get("all_tenants"):
+        return invalidation.in_tenant(cache, actions.require_tenant(cache, name, id))
+    actions.refuse_one_tenant(name, id)
+    return invalidation.in_each(cache, cache.store.spaces())
+
+
+def _parsed(raw_body: bytes, types: dict[str, type]) -> dict[str, Any]:
+    if len(raw_body) > _MAX_BODY_BYTES:
+        raise RequestError(f"the body is larger than {formats.size(_MAX_BODY_BYTES)}")
+    try:
+        body = json.loads(raw_body)
+    except (ValueError, RecursionError):
+        body = None
+    if not isinstance(body, dict):
+        raise RequestError("the body must be a JSON object")
+    for name, value in body.items():
+        if name not in types:  # ignoring a misspelt `args` would invalidate the whole task
+            raise RequestError(f"{name[:50]!r} is none of {', '.join(types)}")
+        if not isinstance(value, types[name]):
+            raise RequestError(f"{name} must be {_JSON_TYPES[types[name]]}")
+    return body
+
+
+@contextmanager
+def _as_http_error() -> Iterator[None]:
+    try:
+        yield
+    except CacheError as error:
+        status, message = _explained(error)
+        raise HTTPError(status, "%s", message) from None
+
+
+def _explained(error: CacheError) -> tuple[HTTPStatus, str]:
+    if isinstance(error, CacheUnavailableError):
+        return HTTPStatus.SERVICE_UNAVAILABLE, formats.sentence(error.advice)
+    is_wrong = isinstance(error, RequestError)
+    status = HTTPStatus.BAD_REQUEST if is_wrong else HTTPStatus.SERVICE_UNAVAILABLE
+    return status, formats.sentence(str(error))

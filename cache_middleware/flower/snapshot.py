@@ -1,0 +1,54 @@
+"""One reading of many tenants' figures. It holds no prompt and no result."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from cache_middleware.operations.savings import Row, is_known, merged, tenant_row
+from cache_middleware.store import activity
+from cache_middleware.store.keyspace import Space
+from cache_middleware.store.statistics import TenantRecord, read_tenants
+from cache_middleware.store.store import Store
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    at: float  # by the server's clock
+    started: float  # by time.monotonic
+    seconds: float  # that it took to read
+    purge_mark: bytes | None
+    records: dict[str, TenantRecord]  # by tenant id
+    total: TenantRecord
+    tenants: list[Row]
+    minutes: dict[int, dict[str, int]]
+    flights: dict[Space, int]
+    active: list[Space]  # the tenant with the latest call first
+    disabled: frozenset[str]
+    sweep: activity.Sweep | None
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.started
+
+
+def take_snapshot(store: Store, spaces: Iterable[Space] | None = None) -> Snapshot:
+    """Of all tenants, unless `spaces` names some."""
+    started = time.monotonic()
+    # Read first, so that a purge during the reading leaves the snapshot out of date.
+    purge_mark, now = activity.read_purge_mark(store), activity.server_time(store)
+    records = [*filter(is_known, read_tenants(store, store.spaces() if spaces is None else spaces))]
+    pulses = list(activity.read_pulses(store, (record.space for record in records), now))
+    return Snapshot(
+        at=now,
+        started=started,
+        purge_mark=purge_mark,
+        records={record.space.id: record for record in records},
+        total=merged(records),
+        tenants=[tenant_row(record) for record in records],
+        minutes=activity.calls_by_minute((pulse.ring for pulse in pulses), now),
+        flights={pulse.space: pulse.flights for pulse in pulses if pulse.flights},
+        active=[pulse.space for pulse in sorted(pulses, key=lambda pulse: -pulse.last_call)],
+        disabled=activity.read_disabled(store),
+        sweep=activity.read_sweep(store),
+        seconds=time.monotonic() - started,
+    )
