@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from celery import bootsteps
+from celery import bootsteps, signals
 
 from cache_middleware.celery.results import ResultWriter
 from cache_middleware.celery.startup import checked_pipelines
@@ -35,7 +35,7 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
     def __init__(self, worker: Any, **options: Any) -> None:
         super().__init__(worker, **options)
         self._cache: TaskCache = worker.app.task_cache
-        self._stopped = threading.Event()
+        self._stopped, self._serving = threading.Event(), threading.Lock()
         self._announced_at = 0.0
         # Not in the thread: a child forked while it held a cached_property's lock would hang.
         self._room, self._backend_server = self._cache.waiting_room, self._cache.backend_server
@@ -46,21 +46,32 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def start(self, worker: Any) -> None:
         self._announce()
+        signals.worker_shutdown.connect(self._finish, sender=worker)
         threading.Thread(target=self._run, name="cache-waker", daemon=True).start()
         for layer in filter(None, (each.semantic for each in self._pipelines)):
             threading.Thread(target=layer.prepare, name="cache-models", daemon=True).start()
 
-    def stop(self, worker: Any) -> None:
+    def terminate(self, worker: Any) -> None:
         self._stopped.set()
 
-    terminate = stop
+    def _finish(self, **_: Any) -> None:
+        """Steps stop before the pool does, but the followers of its last runs must not be left.
+
+        An autoscaler sees only the queues, and the next release may not know the waiting room.
+        """
+        self._stopped.set()
+        if self._room:
+            with self._serving:
+                self._serve_due(self._room)
 
     def _run(self) -> None:
         room = self._room
         while not self._stopped.is_set():
             if time.monotonic() > self._announced_at + _ANNOUNCE_INTERVAL:
                 self._announce()
-            if not (room and self._serve_due(room)):
+            with self._serving:
+                has_served = room and self._serve_due(room)
+            if not has_served:
                 self._stopped.wait(LOOK_AGAIN_AFTER)
 
     def _announce(self) -> None:

@@ -19,6 +19,8 @@ from cache_middleware.store.sentinel import watch_primary
 
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 _OUTAGES = (exceptions.ReadOnlyError, exceptions.ClusterDownError, exceptions.MasterDownError)
+# A server that takes no writes answers PING, but it holds back or refuses this script.
+_PROBE = "#!lua flags=allow-oom\nreturn 1"
 
 
 class Server:
@@ -29,6 +31,7 @@ class Server:
         self.breaker = Breaker(self._probe)
         self._timeout = timeout
         self._cluster_nodes: list[tuple[str, int]] = []
+        self._failed_key: tuple[Any, ...] = ()  # leads the probe to the shard that failed
         self.start_anew()
         restart_after_fork(self)
 
@@ -64,6 +67,8 @@ class Server:
                 return client.execute_command(*command)
             return self._exchange(client, command)
         except _FAILURES as error:
+            if self.breaker.cause is None:
+                self._failed_key = command[3:4] if command[0].startswith("EVAL") else command[1:2]
             raise self._failure(error) from error
 
     @contextmanager
@@ -112,8 +117,7 @@ class Server:
         return client
 
     def _probe(self) -> None:
-        with self.client() as client:
-            client.ping()
+        self.call("EVAL", _PROBE, len(self._failed_key), *self._failed_key, insist=True)
 
     def _failure(self, error: BaseException) -> CacheUnavailableError:
         cause = f"{type(error).__name__}: {error}"
