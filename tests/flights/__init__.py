@@ -1,0 +1,1 @@
+"""Flights through canvases, crashes and faults of the cache server."""
