@@ -88,7 +88,8 @@ class Meter:
         if tokens is None:
             return False
         spent, avoidable = self._amounts(tokens)
-        self._run.host.store.counter.add(self._space, self._run.task, self._increase(spent))
+        counter, leads = self._run.host.store.counter, self._run.credits is not None
+        counter.add(self._space, self._run.task, self._increase(spent), leads=leads)
         if self._run.credits is not None:
             self._run.credits.update(self._increase(avoidable))
         return True

@@ -45,10 +45,12 @@ class Counter:
             if debt in self._owed or len(self._owed) < _MAX_OWED:
                 self._owed[debt] += amount
 
-    def add(self, space: Space, task: str, counters: Mapping[str, int]) -> None:
-        """Add to counters that are not outcomes, such as tokens."""
+    def add(
+        self, space: Space, task: str, counters: Mapping[str, int], *, leads: bool = False
+    ) -> None:
+        """Add to counters that are not outcomes, such as tokens. `leads`: from within a flight."""
         with suppress(CacheUnavailableError):
-            self._run(_COUNT, space, {"task": task, "counters": counters})
+            self._run(_COUNT, space, {"task": task, "counters": counters, "leads": leads})
 
     def note(self, space: Space, task: str, reason: str, detail: str) -> None:
         """Warn of a fault that left a call an ordinary miss, and count it under `uncached` too."""

@@ -51,6 +51,7 @@ end
 
 -- Only a value that somebody wanted kept is missed.
 if not is_kept or args.kind or args.source then refused = nil end
+if not flight and is_purged() then args.quiet = true end
 if args.source then
   count('semantic_hit', 1, credits)
 elseif refused then

@@ -3,6 +3,7 @@
 -- args: task; kind, most, lifetime; counter; serial, the call's flight; source, the entry.
 -- ARGV[2]: the record, which is kept behind its time and the entry's call.
 
+if args.serial and is_purged() then return reply() end
 if args.counter then add(args.task, args.counter, 1) end
 -- A flight that has gone may have been purged, and its prompt must not come back.
 if ARGV[2] == '' or (args.serial and not read_row(args.serial)) then return reply() end

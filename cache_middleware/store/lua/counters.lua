@@ -22,6 +22,12 @@ local function keep_stats()
   if args.tenant ~= '' then call('HSETNX', stats, 'name', args.tenant) end
 end
 
+-- Every flight begins with its tenant's statistics in place. A leader that finds none has
+-- outlived a purge, and must not bring the tenant back by counting.
+local function is_purged()
+  return call('EXISTS', stats) == 0
+end
+
 local function add(task, counter, amount)
   local field = task .. '\31' .. counter
   if call('HINCRBY', stats, field, digits(amount)) ~= amount then return end
