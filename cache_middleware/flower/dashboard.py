@@ -19,8 +19,8 @@ from cache_middleware.store.upkeep import PURGE_MARK_SECONDS
 
 TENANT_METRICS = "cache_tenant_metrics"
 _DASHBOARD = "cache_dashboard"
-# A fleet that reads faster than this is read for every request, and nothing of it is kept.
-_QUICK_SECONDS = 0.1
+# A fleet of up to this many tenants is read for every request, and nothing of it is kept.
+_FEW_TENANTS = 200
 # A larger one is read again once its snapshot is this many times as old as it took to read.
 _REST = 5
 _KEPT_SECONDS = PURGE_MARK_SECONDS / 2
@@ -84,7 +84,7 @@ class Dashboard:
             snapshot = await self.run(self._take)
         finally:
             self._reading = None
-        self._kept = snapshot if snapshot.seconds > _QUICK_SECONDS else None
+        self._kept = snapshot if len(snapshot.records) > _FEW_TENANTS else None
         asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._expire, snapshot.started)
         return snapshot
 

@@ -1,15 +1,18 @@
 """Single events as rows: calls, flights and matches, under their tenants' names."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import heapq
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cache_middleware.operations.savings import Row
 from cache_middleware.semantic.records import KINDS, MatchRecord, read_records
 from cache_middleware.store.activity import RecentCall, RunningFlight, Sweep
+from cache_middleware.store.keyspace import Space
 from cache_middleware.store.statistics import TenantRecord
 from cache_middleware.store.store import Store
 
 _MATCH_COUNTERS = frozenset({"semantic_hit", "refusal", "shadow_hit"})
-_MATCHES_PER_TENANT = sum(kind.most for kind in KINDS.values())
+_SEARCHED_AT_ONCE = 100  # tenants
 _MISSED_SWEEPS = 3
 
 
@@ -28,17 +31,22 @@ def match_rows(
 ) -> list[Row]:
     """The latest decisions, of one kind or all, whose prompts or answers contain `text`."""
     names = {record.space: record.name for record in records}
-    wanted = text.strip().casefold()
-    depth = _MATCHES_PER_TENANT * len(names) if wanted else most
-    matches = read_records(
-        store, names, [each for each in KINDS if kind in (each, "", None)], depth
-    )
-    found = [match for match in matches if wanted in _searchable(match)]
-    return [_match_row(match, names[match.space]) for match in found[:most]]
+    kinds = [each for each in KINDS if not kind or kind == each]
+    if wanted := text.strip().casefold():
+        every = (read_records(store, batch, kinds, sys.maxsize) for batch in _batches(list(names)))
+        found = (match for batch in every for match in batch if wanted in _searchable(match))
+        matches = heapq.nlargest(most, found, key=lambda match: match.at)
+    else:
+        matches = read_records(store, names, kinds, most)
+    return [_match_row(match, names[match.space]) for match in matches]
 
 
 def is_overdue(sweep: Sweep | None, now: float, interval: float) -> bool:
     return sweep is None or now - sweep.at - sweep.seconds > _MISSED_SWEEPS * interval
+
+
+def _batches(spaces: list[Space]) -> Iterator[list[Space]]:
+    return (spaces[at : at + _SEARCHED_AT_ONCE] for at in range(0, len(spaces), _SEARCHED_AT_ONCE))
 
 
 def _searchable(match: MatchRecord) -> str:

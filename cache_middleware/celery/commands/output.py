@@ -66,7 +66,8 @@ def print_table(columns: Sequence[Column], rows: Sequence[Row]) -> None:
         for column, width, text in zip(columns, widths, line, strict=True):
             padding = " " * (width - _width(text))
             cells.append(padding + text if column.is_figure else text + padding)
-        click.get_current_context().obj.secho("  ".join(cells).rstrip(), bold=number == 0)
+        row = "  ".join(cells).rstrip()
+        click.echo(row if number else click.get_current_context().obj.style(row, bold=True))
 
 
 def with_progress(items: Sequence[T], label: str = "Tenants") -> Iterator[T]:
