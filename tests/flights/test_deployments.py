@@ -6,6 +6,7 @@ import signal
 import subprocess
 from base64 import b64decode, b64encode
 from copy import copy
+from datetime import UTC, datetime, timedelta
 from urllib.request import urlopen
 
 import pytest
@@ -133,3 +134,31 @@ def test_flower_shows_each_followers_true_final_state(stage):
         wait_until(shows_final_states, PATIENCE)
         assert value(plain) == "x 1"
         assert (tasks()[shared.id]["args"], tasks()[shared.id]["result"]) == ("(hidden)", "'x 1'")
+
+
+def test_followers_outlast_a_restart_of_a_broker_that_keeps_its_data(stage):
+    stage.lead(stage.stored, "x")
+    followers = stage.follow(stage.stored, "x")
+    followers += stage.follow(stage.stored, "x", way="at the caller")
+    stage.server.restart(keep_data=True)
+    stage.release()
+
+    for follower in followers:
+        stage.await_state(follower, "SUCCESS")
+    assert all(each.result.startswith("x ") for each in followers)
+
+
+@pytest.mark.deployment(workers=0)
+def test_without_one_redis_as_the_broker_a_follower_stays_one_delayed_message(stage):
+    stage.add_worker(settings={"broker_read_url": stage.server.url.removesuffix("/0")})
+    stage.lead(stage.stored, "x")
+    expires = datetime.now(UTC) + timedelta(seconds=2)
+    follower = stage.stored.apply_async(["x"], expires=expires, link=stage.note.s("next"))
+    wait_until(lambda: datetime.now(UTC) > expires + timedelta(seconds=1))
+    wait_until(lambda: stage.logs().count(f"[{follower.id}] received") > 2, PATIENCE)
+    assert stage.waiting() == 0
+    stage.release()
+
+    assert value(follower) == "x 1"
+    assert value(follower.children[0]) == "x 1"
+    assert len(stage.runs(["next", "x 1", "acme"])) == len(stage.runs("x")) == 1
