@@ -42,6 +42,7 @@ def test_the_demo_prints_what_each_layer_saved_and_leaves_nothing_running():
     calls = [call for each_round in rounds().values() for call in each_round]
     total = table_row(output, "Total")
     assert total["calls"] == len(calls)
+    assert total["runs"] + total["shared"] + total["hits"] + total["semantic_hits"] == len(calls)
     # A file that changes meanwhile is rightly read again, so only `ask` has an exact count.
     assert total["runs"] < len(calls) / 2
     for tenant, agents in AGENTS_BY_TENANT.items():

@@ -12,6 +12,14 @@ from worker.local.binaries import PROJECT_ROOT
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=0"]
+REWORDING = """
+import sys
+from cache_middleware import SemanticCache
+
+answers = SemanticCache(sys.argv[1])
+answers.store("How do I delete my account?", "Open Settings.", tenant="acme")
+assert answers.find("How can I delete my account?", tenant="acme").result == "Open Settings."
+"""
 
 
 def run(*command, cwd):
@@ -45,20 +53,33 @@ def test_the_wheel_holds_the_whole_package_and_nothing_else(wheel, repository):
     assert any(name.endswith(".lua") for name in packed)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_readmes_first_example_reaches_a_hit_without_the_checkout(
-    source, wheel, repository, start_redis, tmp_path
-):
-    requirement = {"wheel": wheel, "git": f"git+{repository.as_uri()}"}[source]
-    python = tmp_path / "venv" / "bin" / "python"
-    run(*UV, "venv", "--python", sys.executable, "venv", cwd=tmp_path)
-    run(*UV, "pip", "install", "--python", python, requirement, cwd=tmp_path)
+def install(requirement, folder):
+    python = folder / "venv" / "bin" / "python"
+    run(*UV, "venv", "--python", sys.executable, "venv", cwd=folder)
+    run(*UV, "pip", "install", "--python", python, requirement, cwd=folder)
+    return python
 
+
+def run_first_example(python, server, folder):
     first_example = python_blocks(PROJECT_ROOT / "README.md")[0]
-    check = f"""
-import cache_middleware
-assert cache_middleware.__file__.startswith({str(tmp_path.resolve())!r})
-assert cache.stats().hits > 0
-"""
-    run_blocks([first_example, check], start_redis(), tmp_path, python=python)
+    where = "import cache_middleware; print(cache_middleware.__file__)"
+    *printed, location = run_blocks([first_example, where], server, folder, python=python).split()
+    assert printed == ["6", "miss", "6", "hit"]
+    assert location.startswith(str(folder.resolve()))
+
+
+def test_the_wheel_alone_runs_the_readmes_first_example(wheel, start_redis, tmp_path):
+    python = install(wheel, tmp_path)
+    run_first_example(python, start_redis(), tmp_path)
     assert "purge" in run(python, "-m", "celery", "cache", "--help", cwd=tmp_path)
+
+
+def test_a_git_url_with_the_extras_runs_it_too_and_matches_by_meaning(
+    repository, start_redis, tmp_path
+):
+    requirement = f"celery-cache-middleware[semantic,flower] @ git+{repository.as_uri()}"
+    python, server = install(requirement, tmp_path), start_redis()
+    run_first_example(python, server, tmp_path)
+    # The test tools hold some dependencies back, so only here do we meet the versions users get.
+    run(python, "-c", REWORDING, server.url, cwd=tmp_path)
+    run(python, "-c", "import cache_middleware.flower", cwd=tmp_path)

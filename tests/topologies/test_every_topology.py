@@ -1,10 +1,14 @@
+import json
 import time
+import urllib.request
 
 from celery import chord
+from celery.bin.celery import celery as celery_program
+from click.testing import CliRunner
 
 from cache_middleware import local_embedder, refresh, tenant
 from tests.topologies.layouts import LEASE
-from worker.local import wait_until
+from worker.local import LOOPBACK, Process, celery_command, free_port, is_listening, wait_until
 
 TIMEOUT = 60
 
@@ -143,12 +147,54 @@ def test_caching_can_be_switched_off_for_the_fleet(celery_setup, name):
         tasks.cache.enable(tasks.count)
 
 
+def test_the_commands_and_the_flower_page_see_the_cache(celery_setup, name):
+    def command(*arguments):
+        done = CliRunner().invoke(
+            celery_program, ["-A", celery_setup.module_name, "cache", *arguments]
+        )
+        assert done.exit_code == 0, done.output
+        return done.output
+
+    count = celery_setup.tasks.count
+    assert count(name) == 1
+    call = [count.name, "--args", json.dumps([name]), "--tenant", name]
+    leader, _ = lead(celery_setup, f"{name}-held")
+    try:
+        assert name in command("stats", "--json")
+        assert name in command("flights", "--json")
+        assert "hit" in command("explain", *call)
+        command("matches", "--json")
+        command("sweep")
+        command("doctor", "--timeout", "2")
+
+        port = free_port()
+        options = ["cache", "flower", f"--address={LOOPBACK}", f"--port={port}"]
+        env = {"FLOWER_UNAUTHENTICATED_API": "true"}
+        with Process(celery_command(celery_setup.module_name, *options), env=env):
+            wait_until(lambda: is_listening(port), TIMEOUT)
+            for path in ["cache", "api/cache"]:
+                with urllib.request.urlopen(f"http://{LOOPBACK}:{port}/{path}") as page:
+                    assert name in page.read().decode()
+    finally:
+        celery_setup.release(f"{name}-held")
+    assert leader.get(TIMEOUT) == 1
+    command("invalidate", "--task", *call)
+    assert count(name) == 2
+
+
 def test_a_follower_takes_over_from_a_killed_worker(celery_setup, name):
     _, first = lead(celery_setup, name)
     held, add = celery_setup.tasks.held, celery_setup.tasks.add
     worker = celery_setup.worker_of(first)
-    followers = [held.delay(name), held.delay(name), (held.s(name) | add.s(10)).delay()]
-    drain_queue(celery_setup)
+    sent, chained = (
+        celery_setup.app.send_task(held.name, [name]),
+        (held.s(name) | add.s(10)).delay(),
+    )
+    followers = [held.delay(name), sent, chained]
+    # A message that dies unread in a Redis broker's worker comes back only after an hour.
+    parked = [f"[{result.id}] ignored" for result in (sent, chained.parent)]
+    wait_until(lambda: all(line in celery_setup.logs() for line in parked))
+    assert celery_setup.runs(name) == [first]
     worker.kill()
     killed_at = time.time()
     try:

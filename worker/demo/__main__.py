@@ -5,15 +5,17 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from itertools import chain
 
 from celery import Celery
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
 from cache_middleware import CacheError, local_embedder, tenant
+from cache_middleware.reasons import REASONS
 from worker.demo.report import savings_table
 from worker.demo.services import STAND_IN_LATENCY, running_services
-from worker.demo.workload import AGENTS_BY_TENANT, Call, rounds
+from worker.demo.workload import Call, rounds
 
 RESULT_TIMEOUT = 120
 
@@ -39,8 +41,9 @@ def main() -> None:
 
         workload = rounds()
         run(app, workload)
-        tasks = sorted({call.task for calls in workload.values() for call in calls})
-        console.print(savings_table(cache, list(AGENTS_BY_TENANT), tasks))
+        console.print(savings_table(cache, chain.from_iterable(workload.values())))
+        for reason, count in cache.stats().uncached_reasons.items():
+            console.print(f"{count} calls met a fault: {REASONS[reason]}", style="yellow")
         console.print("A refused near miss resembles a stored question but asks another; it ran.")
         if keep:
             console.print(f"\nFlower: {flower.url}")

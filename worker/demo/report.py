@@ -1,12 +1,14 @@
 """The demo's table, read from the cache's own statistics."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable
 
 from rich import box
 from rich.table import Column, Table
 
 from cache_middleware import TaskCache
 from cache_middleware.store.statistics import Stats
+from worker.demo.workload import Call
 
 HEADINGS = [
     "Calls",
@@ -19,18 +21,16 @@ HEADINGS = [
 ]
 
 
-def savings_table(cache: TaskCache, tenants: Sequence[str], tasks: Sequence[str]) -> Table:
+def savings_table(cache: TaskCache, calls: Iterable[Call]) -> Table:
     figures = [Column(heading, justify="right") for heading in HEADINGS]
     table = Table("Tenant", "Task", *figures, box=box.SIMPLE_HEAD, collapse_padding=True)
-    for tenant in tenants:
-        for task in tasks:
-            table.add_row(tenant, task.rpartition(".")[2], *cells(cache.stats(tenant, task)))
-    table.add_row("Total", "", *cells(cache.stats()), style="bold")
+    sent = Counter((call.tenant, call.task) for call in calls)
+    for (tenant, task), count in sorted(sent.items()):
+        table.add_row(tenant, task.rpartition(".")[2], *cells(count, cache.stats(tenant, task)))
+    table.add_row("Total", "", *cells(sent.total(), cache.stats()), style="bold")
     return table
 
 
-def cells(stats: Stats) -> list[str]:
-    runs = stats.misses + stats.uncached
-    answered = [stats.shared, stats.hits, stats.semantic_hits]
-    counts = [runs + sum(answered), runs, *answered, stats.refused]
+def cells(calls: int, stats: Stats) -> list[str]:
+    counts = [calls, stats.misses, stats.shared, stats.hits, stats.semantic_hits, stats.refused]
     return [*map(str, counts), f"{stats.seconds_saved:.2f} s"]
