@@ -55,8 +55,10 @@ def register_type(
     marker = type_marker(f"user:{name}")
     if cls in _SCALARS | _IMPOSTORS | {list, dict}:
         raise ConfigurationError(f"register_type cannot change how {cls.__name__} is stored")
-    if any(taken == marker and other is not cls for other, (taken, _) in _extensions.items()):
-        raise ConfigurationError(f"register_type: the name {name!r} belongs to another class")
+    for other in [other for other, (taken, _) in _extensions.items() if taken == marker]:
+        if (other.__module__, other.__qualname__) != (cls.__module__, cls.__qualname__):
+            raise ConfigurationError(f"register_type: the name {name!r} belongs to another class")
+        del _extensions[other]  # its module has been reloaded
     _extend(cls, f"user:{name}", lambda value: [encode(value)], decode)
 
 

@@ -126,3 +126,13 @@ def test_a_registered_type_comes_back_but_its_subclass_is_refused():
         codec.encode(Debt((1, "EUR")))
     with pytest.raises(ConfigurationError, match="test-money"):
         register_type(Debt, "test-money", encode=str, decode=Debt)
+
+
+def test_a_reloaded_class_replaces_its_former_self():
+    old, new = (type("Reloaded", (), {}) for _ in range(2))
+    for cls in (old, new):
+        register_type(cls, "test-reloaded", encode=lambda _: None, decode=lambda _, c=cls: c())
+
+    assert type(codec.decode(codec.encode(new()))) is new
+    with pytest.raises(EncodingError):
+        codec.encode(old())
