@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from cache_middleware.prompt import Model, Price, PromptCache, Usage
     from cache_middleware.semantic.cache import SemanticCache
     from cache_middleware.semantic.embedder import Embedder, local_embedder, openai_embedder
+    from cache_middleware.semantic.verifier import entailment_verifier
 
 __all__ = [
     "CacheError",
@@ -45,6 +46,7 @@ __all__ = [
     "Usage",
     "WorkerKillerError",
     "bypass",
+    "entailment_verifier",
     "local_embedder",
     "openai_embedder",
     "refresh",
@@ -58,6 +60,7 @@ _LAZY = {
     **dict.fromkeys(["Model", "Price", "PromptCache", "Usage"], "prompt"),
     "Embedder": "semantic.embedder",
     "SemanticCache": "semantic.cache",
+    "entailment_verifier": "semantic.verifier",
     "local_embedder": "semantic.embedder",
     "openai_embedder": "semantic.embedder",
 }

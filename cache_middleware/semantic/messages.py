@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from cache_middleware.semantic.matching.tokens import works_on_text
+
 MAX_TEXT_LENGTH = 100_000
 
 # OpenAI Chat and Anthropic, OpenAI Responses, and Bedrock Converse, whose blocks have no type.
@@ -19,6 +21,7 @@ def split_prompt(value: object) -> Prompt | None:
 
     In a chat, the text is the last text block of the last message, which must be the user's own:
     after an assistant's turn or a tool's result, the question is no longer what decides.
+    After an instruction to translate or proofread, its very words are.
     """
     prompt = Prompt(value, None) if isinstance(value, str) else _split_chat(value)
     if prompt is None or len(prompt.text) > MAX_TEXT_LENGTH or not prompt.text.strip():
@@ -32,9 +35,20 @@ def _split_chat(messages: object) -> Prompt | None:
     *history, last = messages
     if not isinstance(last, dict) or last.get("role") != "user":
         return None
+    if any(works_on_text(text) for message in history for text in _instructions(message)):
+        return None
     content = last.get("content")
     split = Prompt(content, None) if isinstance(content, str) else _split_blocks(content)
     return split and Prompt(split.text, [*history, {**last, "content": split.rest}])
+
+
+def _instructions(message: object) -> list[str]:
+    if not isinstance(message, dict) or message.get("role") not in ("system", "developer", "user"):
+        return []
+    content = message.get("content")
+    blocks = content if isinstance(content, list | tuple) else [{"text": content}]
+    texts = (block.get("text") for block in blocks if isinstance(block, dict))
+    return [text for text in texts if isinstance(text, str)]
 
 
 def _split_blocks(blocks: object) -> Prompt | None:

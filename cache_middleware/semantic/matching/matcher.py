@@ -3,9 +3,27 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from cache_middleware.errors import ConfigurationError
+import numpy as np
 
-RULES_VERSION = 1
+from cache_middleware.errors import CacheError, ConfigurationError, is_interruption, warn_once
+from cache_middleware.semantic.matching.comparison import (
+    COURTESIES,
+    HARMLESS,
+    Distance,
+    Finding,
+    compare,
+)
+from cache_middleware.semantic.matching.passages import SHORT_TEXT, differing_passages
+from cache_middleware.semantic.matching.reading import Reading
+from cache_middleware.semantic.matching.tokens import tidy
+from cache_middleware.semantic.matching.vetoes import veto
+
+RULES_VERSION = 2
+
+_FLOOR = 0.7  # politeness or a typo can pull the cosine of one request down this far
+_VERIFIER_REACH = 0.15  # how far below the threshold a verifier is still asked
+_VERIFIER_CALLS = 3
+_BODY = Finding(Distance.DIFFERENT, "the body of a long prompt differs")
 
 Verify = Callable[[str, str], bool]
 
@@ -28,8 +46,8 @@ class Matcher:
         if verify is not None and not callable(verify):
             raise ConfigurationError("verify must be a function of two texts that returns a bool.")
         self.threshold = threshold
-        self.floor = min(threshold, 0.75)
-        self.candidates = 5
+        self.floor = min(threshold, _FLOOR)
+        self.candidates = 4 if verify is None else 8
         self._verify = verify
 
     def prepare(self) -> None:
@@ -41,11 +59,69 @@ class Matcher:
         """Decide over (stored text, cosine) pairs, nearest first."""
         if not candidates:
             return Verdict(-1, False, "no stored text is near")
-        for index, (stored, _) in enumerate(candidates):
-            if stored.rstrip("?").split() == text.rstrip("?").split():
-                return Verdict(index, True, "only case and spacing differ")
-        return Verdict(0, False, "the wording differs")
+        asked = tidy(text)
+        reading = Reading(asked) if len(asked) <= SHORT_TEXT else None
+        refusals, doubts = {}, []
+        for index, (stored, similarity) in enumerate(candidates):
+            finding, pairs = self._examine(asked, reading, tidy(stored), similarity)
+            if finding.distance <= Distance.REWORDED:
+                return Verdict(index, True, finding.reason)
+            refusals[index] = finding.reason
+            if finding.distance is Distance.UNKNOWN:
+                doubts.append((index, pairs))
+        calls_left = _VERIFIER_CALLS
+        for index, pairs in doubts if self._verify else ():
+            if len(pairs) > calls_left or candidates[index][1] < self.threshold - _VERIFIER_REACH:
+                break
+            refusal = next(filter(None, (veto(a, b) for a, b in pairs)), None)
+            if refusal is None:
+                calls_left -= len(pairs)
+                refusal = next(filter(None, (self._ask(a.text, b.text) for a, b in pairs)), None)
+            if refusal is None:
+                return Verdict(index, True, "the verifier vouches for it")
+            refusals[index] = refusal
+        return Verdict(0, False, refusals[0])
 
     def judge(self, a: str, b: str, similarity: float) -> Verdict:
         """Decide whether the stored text `b` may answer `a`."""
         return self.choose(a, [(b, similarity)])
+
+    def _examine(
+        self, text: str, reading: Reading | None, stored: str, similarity: float
+    ) -> tuple[Finding, list[tuple[Reading, Reading]]]:
+        """What the rules find, and the passages that a verifier would have to vouch for."""
+        if text == stored:
+            return Finding(Distance.HARMLESS, "the texts are equal"), []
+        if not similarity >= self.floor:
+            return Finding(Distance.DIFFERENT, "the texts are far apart"), []
+        if self.threshold == 1 and text.lower().split() != stored.lower().split():
+            return Finding(Distance.DIFFERENT, "a threshold of 1 allows only case and spacing"), []
+        if reading and len(stored) <= SHORT_TEXT:
+            pairs, measured = [(reading, Reading(stored))], True
+        elif (passages := differing_passages(text, stored)) is not None:
+            # A shared body lifts the cosine whatever is asked, so it vouches for nothing.
+            pairs, measured = [(Reading(a.strip()), Reading(b.strip())) for a, b in passages], False
+        else:
+            return _BODY, []
+        findings = (compare(a, b) for a, b in pairs)
+        finding = max((f for f in findings if measured or f != COURTESIES), default=HARMLESS)
+        if finding.distance is Distance.REWORDED and not measured:
+            return Finding(Distance.UNKNOWN, "a rewording in a long prompt needs a verifier"), pairs
+        if finding.distance is Distance.REWORDED and similarity < self.threshold:
+            return Finding(Distance.UNKNOWN, "a rewording, but below the threshold"), pairs
+        return finding, pairs
+
+    def _ask(self, a: str, b: str) -> str | None:
+        """The verifier's objection, if it has one. Only True is consent: a score is not."""
+        try:
+            answer: object = self._verify and self._verify(a, b)
+        except Exception as error:
+            if is_interruption(error):
+                raise
+            cause = str(error) if isinstance(error, CacheError) else type(error).__name__
+            warn_once(f"The verifier failed, so the matches put to it are refused: {cause}")
+            return "the verifier failed"
+        if not isinstance(answer, bool | np.bool_):
+            warn_once(f"verify must return True or False, not {type(answer).__name__}.")
+            return "the verifier failed"
+        return None if answer else "the verifier does not vouch for it"

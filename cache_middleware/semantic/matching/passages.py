@@ -1,0 +1,40 @@
+"""Finds the request in a long prompt. The document or instructions around it are literal."""
+
+import re
+
+from cache_middleware.semantic.matching.lexicon import WORDS, shared_start
+from cache_middleware.semantic.matching.tokens import works_on_text
+
+SHORT_TEXT = 600
+_SENTENCE_START = re.compile(r"(?<=\n)|(?<=[.?!] )|(?<=。)")
+_SPEAKER = re.compile(rf"\s*(?:{'|'.join(sorted(WORDS['speaker']))}) ?:", re.IGNORECASE)
+
+
+def differing_passages(a: str, b: str) -> list[tuple[str, str]] | None:
+    """The opening and closing passages that differ, or None if the body between them does."""
+    x, y = _SENTENCE_START.split(a), _SENTENCE_START.split(b)
+    anchor = max(x, key=len)
+    if anchor not in y:
+        return None
+    at_x, at_y = x.index(anchor), y.index(anchor)
+    before = shared_start(x[:at_x][::-1], y[:at_y][::-1])
+    after = shared_start(x[at_x:], y[at_y:])
+    head = "".join(x[: at_x - before]), "".join(y[: at_y - before])
+    tail = "".join(x[at_x + after :]), "".join(y[at_y + after :])
+    body = "".join(x[at_x - before : at_x + after])
+    if tail[0] != tail[1] and _is_material(head[0] + body, tail[0]):
+        return None
+    passages = [pair for pair in (head, tail) if pair[0] != pair[1]]
+    if any(len(text) > SHORT_TEXT for pair in passages for text in pair):
+        return None
+    return passages
+
+
+def _is_material(instructions: str, ending: str) -> bool:
+    """Whether a prompt's ending is part of what it works on, not a request."""
+    last_line = instructions.rpartition("\n")[2] + ending
+    introduced = re.search(r"(?:following|below|this \w+)[.:]\s", instructions[:SHORT_TEXT])
+    in_code = instructions.count("```") % 2 == 1 or last_line[:1] in (" ", "\t")
+    return (
+        works_on_text(instructions) or in_code or bool(introduced and not _SPEAKER.match(last_line))
+    )

@@ -1,0 +1,66 @@
+"""Rebuild the matcher's WordNet lists: python -m tests.benchmarks.wordnet WORDNET_DICT_FOLDER
+
+Two words are synonyms only if one sense accounts for most uses of each.
+"""
+
+import re
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
+
+DATA = Path(__file__).parents[2] / "cache_middleware/semantic/matching/data"
+PARTS = {"noun": "1", "verb": "2", "adj": "35", "adv": "4"}
+DOMINANT_SHARE = 0.7
+
+
+def rows(path):
+    return [line.split() for line in path.read_text().splitlines() if not line.startswith(" ")]
+
+
+def read_senses(folder):
+    """Each word's senses with their counts of uses, and the pairs of opposites."""
+    uses = Counter()
+    for key, number, count in rows(folder / "cntlist.rev"):
+        word, code = key.split("%")
+        uses[word, code[0], int(number)] += int(count)
+    senses, opposites = defaultdict(Counter), set()
+    for part, codes in PARTS.items():
+        synsets = {row[0]: row for row in rows(folder / f"data.{part}")}
+        words = {
+            offset: [re.sub(r"\(.*", "", word) for word in row[4 : 4 + 2 * int(row[3], 16) : 2]]
+            for offset, row in synsets.items()
+        }
+        for word, _, count, *rest in rows(folder / f"index.{part}"):
+            for number, offset in enumerate(rest[-int(count) :], 1):
+                if word in words[offset] and ";u" not in synsets[offset]:  # no slang or slur
+                    seen = sum(uses[word, code, number] for code in codes)
+                    senses[word][part, offset] = seen + 0.3
+        for offset, row in synsets.items():
+            for at in [at for at, field in enumerate(row[: row.index("|")]) if field == "!"]:
+                source, target = bytes.fromhex(row[at + 3])
+                pair = words[offset][source - 1], words[row[at + 1]][target - 1]
+                opposites.add(tuple(sorted(pair)))
+    return senses, opposites
+
+
+def write(name, groups):
+    plain = [[word for word in group if re.fullmatch("[a-z]{3,}", word)] for group in groups]
+    lines = sorted({" ".join(sorted(group)) for group in plain if len(group) > 1})
+    header = "# From WordNet 3.0, Princeton University: see WORDNET-LICENSE."
+    (DATA / name).write_text("\n".join([header, *lines, ""]))
+
+
+def main(folder):
+    senses, opposites = read_senses(folder)
+    groups, attested = defaultdict(list), set()
+    for word, counts in senses.items():
+        sense, count = counts.most_common(1)[0]
+        if count >= DOMINANT_SHARE * counts.total():
+            groups[sense].append(word)
+            attested.update([sense] if count >= 1 else [])
+    write("wordnet_synonyms.txt", [groups[sense] for sense in attested])
+    write("wordnet_opposites.txt", opposites)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
