@@ -1,6 +1,7 @@
 """A task's default version: a digest of its code, and of the constants and helpers it names."""
 
 import ast
+import inspect
 import linecache
 import re
 import warnings
@@ -23,7 +24,8 @@ def fingerprint(function: Callable[..., Any], owner: type | None = None) -> str:
 
     `owner` is the class of a class-based task, whose other methods and constants count too.
     """
-    walk = _Walk({getattr(each, "__module__", "") for each in (function, owner)}, owner)
+    roots = [function, owner, *_decorated(inspect.unwrap(function))]
+    walk = _Walk({getattr(each, "__module__", "") for each in roots}, owner)
     walk.visit("", function)
     return short_digest(sorted(walk.findings))
 
@@ -36,22 +38,31 @@ class _Source:
             tree = ast.parse(text)
             self.codes = set(_nested(compile(tree, filename, "exec", dont_inherit=True)))
         self.definitions: dict[tuple[str, int], str] = {}
-        self.assignments: dict[str, list[ast.expr]] = {}
+        self.headings: dict[tuple[str, int], list[ast.AST]] = {}  # decorators and annotations
+        self.assignments: dict[str, list[ast.AST]] = {}
         self.rebound: set[str] = set()
         for node in ast.walk(tree):
             if isinstance(node, _FUNCTIONS):
                 first_line = min(each.lineno for each in [node, *node.decorator_list])
                 dumps = map(ast.dump, [node.args, *node.body])
                 self.definitions[node.name, first_line] = "".join(dumps)
+                self.headings[node.name, first_line] = [*_heading(node)]
             elif isinstance(node, ast.Global | ast.Nonlocal):
                 self.rebound.update(node.names)
-        for statement in tree.body:
+        self._list_assignments("", tree.body)
+
+    def _list_assignments(self, prefix: str, statements: list[ast.stmt]) -> None:
+        for statement in statements:
             match statement:
                 case (
                     ast.Assign(targets=[ast.Name(id=name)], value=value)
                     | ast.AnnAssign(target=ast.Name(id=name), value=value)
                 ) if value:
-                    self.assignments.setdefault(name, []).append(value)
+                    self.assignments.setdefault(prefix + name, []).append(value)
+                case ast.ClassDef(name=name, bases=bases, body=body) if not prefix:
+                    fields = [each for each in body if not isinstance(each, _FUNCTIONS)]
+                    self.assignments.setdefault(name, []).extend([*bases, *fields])
+                    self._list_assignments(f"{name}.", body)
 
 
 _parse = lru_cache(maxsize=16)(_Source)
@@ -102,9 +113,12 @@ class _Walk:
         if hasattr(function, "__wrapped__"):
             self.visit("", function.__wrapped__)
         if function.__globals__.get("__name__") not in self._modules:
+            for inner in _decorated(function):
+                self.visit("", inner)
             return
-        code, source = function.__code__, _source_of(function)
-        definition = source.definitions.get((code.co_name, code.co_firstlineno)) if source else None
+        code, source, scope = function.__code__, _source_of(function), function.__globals__
+        place = code.co_name, code.co_firstlineno
+        definition = source.definitions.get(place) if source else None
         self.findings.add((code.co_name, canonical(definition or _bytecode(code))))
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         for index, default in enumerate(defaults):
@@ -115,31 +129,46 @@ class _Walk:
                 if name not in rebound and name != "__class__":
                     self.visit(f"{code.co_name}.{name}", cell.cell_contents)
         names = {name for each in _nested(code) for name in each.co_names}
-        self._visit_globals(names - rebound, function.__globals__, source)
-        self._visit_owner(names)
+        self._visit_globals(names - rebound, scope, source)
+        self._visit_owner(names, scope, source)
+        if source:
+            self._visit_syntax(code.co_name, source.headings.get(place, []), scope, source)
 
     def _visit_globals(
         self, names: set[str], scope: dict[str, Any], source: _Source | None
     ) -> None:
         for name in sorted(names & scope.keys() - {"__file__"}):
             value = scope[name]
-            if type(value) is ModuleType:
-                for attribute in names & vars(value).keys() - {"__file__"}:
-                    if (constant := _constant(vars(value)[attribute])) is not None:
-                        self.findings.add((f"{name}.{attribute}", constant))
-                continue
+            self._visit_attributes(name, value, names - {"__file__"})
             self.visit(name, value)
-            if source and name in source.assignments and _constant(value) is None:
-                self._visit_assignments(name, scope, source)
+            self._visit_assignments(name, value, scope, source)
 
-    def _visit_assignments(self, name: str, scope: dict[str, Any], source: _Source) -> None:
+    def _visit_attributes(self, path: str, holder: Any, names: set[str]) -> None:
+        """The constants that `path.name`, or `path.name.name`, may reach."""
+        if type(holder) is ModuleType or issubclass(type(holder), type):
+            for name in names & vars(holder).keys():
+                if (constant := _constant(value := vars(holder)[name])) is not None:
+                    self.findings.add((f"{path}.{name}", constant))
+                else:
+                    self._visit_attributes(f"{path}.{name}", value, names - {name})
+
+    def _visit_assignments(
+        self, name: str, value: Any, scope: dict[str, Any], source: _Source | None
+    ) -> None:
         """What a list or an object holds may change, so its definition stands for it."""
-        for expression in filter(self._is_new, source.assignments[name]):
-            self.findings.add((name, ast.dump(expression).encode()))
-            used = {node.id for node in ast.walk(expression) if isinstance(node, ast.Name)}
+        if source and name in source.assignments and _constant(value) is None:
+            self._visit_syntax(name, source.assignments[name], scope, source)
+
+    def _visit_syntax(
+        self, name: str, trees: list[ast.AST], scope: dict[str, Any], source: _Source
+    ) -> None:
+        for tree in filter(self._is_new, trees):
+            self.findings.add((name, ast.dump(tree).encode()))
+            used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+            used |= {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
             self._visit_globals(used - source.rebound, scope, source)
 
-    def _visit_owner(self, names: set[str]) -> None:
+    def _visit_owner(self, names: set[str], scope: dict[str, Any], source: _Source | None) -> None:
         """What `self.name` may reach, apart from Celery's own attributes."""
         classes = self._owner.__mro__ if self._owner else ()
         theirs = [cls for cls in classes if cls.__module__.startswith(_FRAMEWORK)]
@@ -147,7 +176,30 @@ class _Walk:
             if not any(name in vars(cls) for cls in theirs):
                 for cls in classes:
                     if name in vars(cls):
-                        self.visit(f"self.{name}", vars(cls)[name])
+                        self.visit(f"self.{name}", value := vars(cls)[name])
+                        self._visit_assignments(f"{cls.__name__}.{name}", value, scope, source)
+
+
+def _heading(node: ast.FunctionDef | ast.AsyncFunctionDef) -> Iterator[ast.AST]:
+    """All but the task's own decorator, whose options do not change its answers."""
+    for decorator in node.decorator_list:
+        if not ast.unparse(getattr(decorator, "func", decorator)).endswith("task"):
+            yield decorator
+    for each in ast.walk(node.args):
+        if isinstance(each, ast.arg) and each.annotation:
+            yield each.annotation
+
+
+def _decorated(wrapper: Any) -> list[FunctionType]:
+    """What a decorator that does without `functools.wraps` holds, however many are stacked."""
+    found = [getattr(wrapper, "__func__", wrapper)]
+    for each in found:
+        if type(each) is FunctionType and each.__code__.co_flags & inspect.CO_VARARGS:
+            for cell in each.__closure__ or ():
+                with suppress(ValueError):  # an empty cell
+                    if type(inner := cell.cell_contents) is FunctionType and inner not in found:
+                        found.append(inner)
+    return found[1:]
 
 
 def _source_of(function: FunctionType) -> _Source | None:

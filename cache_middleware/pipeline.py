@@ -65,13 +65,14 @@ class Pipeline:
             passed = self.plan.parameters.bind(*call)
         except TypeError:
             passed = None
-        if passed is None:
-            return body()  # raises Python's own error for such a call
-        key = self.admit(passed, mode)
         bare_body = partial(run_body, self.plan.task, self._host, body)
+        if passed is None:
+            value = bare_body()  # raises Python's own error, unless a wrapper completes the call
+            self._note_uncached(caller, Refusal("bad_signature"))
+            return value
+        key = self.admit(passed, mode)
         if isinstance(key, Refusal):
-            space = self.store.keyspace.of(self._host.tenant())
-            note_uncached(self.store, space, self.plan.task, caller, key)
+            self._note_uncached(caller, key)
             return bare_body()
         caller.refresh = mode == "refresh"
         produce = partial(self._produce, key, passed, body, caller.refresh)
@@ -154,6 +155,10 @@ class Pipeline:
         _, text, similarity = decision.candidate
         reason = f"{lead} at {similarity:.3f}: {decision.reason}"
         return Explanation(outcome, reason, key.call, similarity, text)
+
+    def _note_uncached(self, caller: Caller, refusal: Refusal) -> None:
+        space = self.store.keyspace.of(self._host.tenant())
+        note_uncached(self.store, space, self.plan.task, caller, refusal)
 
     def _tenant(self) -> str:
         if (tenant := self._host.tenant()) is None:

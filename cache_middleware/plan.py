@@ -11,6 +11,7 @@ from cache_middleware.errors import CacheError, ConfigurationError, is_interrupt
 from cache_middleware.fingerprint import fingerprint
 from cache_middleware.keys import Arguments, Parameters, short_digest
 from cache_middleware.policy import Semantic, SingleFlight
+from cache_middleware.signatures import signature_of
 from cache_middleware.store.keyspace import Key, Space, tag_id
 
 _MAX_TAGS = 16
@@ -30,7 +31,7 @@ class Plan:
         if not isinstance(policy, SingleFlight):
             self._refuse(f"cache= takes SingleFlight(), Exact() or Semantic(...), not {policy!r}")
         self.policy = policy
-        self.parameters = Parameters(inspect.signature(function), policy.ignore, policy.sort_keys)
+        self.parameters = Parameters(signature_of(function), policy.ignore, policy.sort_keys)
         self.task_tag = tag_id("task", task)
         self._check_function()
         self._check_names()
@@ -80,10 +81,10 @@ class Plan:
         return (self.task_tag, *(tag_id("tag", name) for name in names))
 
     def _check_function(self) -> None:
-        for function in (self._function, inspect.unwrap(self._function)):
-            if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-                self._refuse("`async def` cannot be cached: call asyncio.run in a plain function")
-        if inspect.isgeneratorfunction(inspect.unwrap(self._function)):
+        function = inspect.unwrap(self._function, stop=_is_users)  # theirs may run a coroutine
+        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+            self._refuse("`async def` cannot be cached: call asyncio.run in a plain function")
+        if inspect.isgeneratorfunction(function):
             self._refuse("a generator cannot be cached: return a list")
 
     def _check_names(self) -> None:
@@ -128,6 +129,11 @@ class Plan:
 
     def _refuse(self, problem: str) -> NoReturn:
         raise ConfigurationError(f"task {self.task}: {problem}")
+
+
+def _is_users(function: Callable[..., Any]) -> bool:
+    """False for what Celery wraps a task's function in, for `autoretry_for` or `pydantic`."""
+    return not getattr(function, "__globals__", {}).get("__name__", "").startswith("celery.")
 
 
 def guarded(option: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

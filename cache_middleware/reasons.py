@@ -7,6 +7,8 @@ REASONS = {
     "task_cache_default_tenant",
     "bad_argument": "an argument cannot be part of a key. Pass plain data, name the argument in "
     "`ignore`, or call register_type",
+    "bad_signature": "its arguments do not fit its function, as when a decorator or `__call__` "
+    "adds or takes one. Declare such an argument last, with a default",
     "bad_result": "its result cannot be stored faithfully. Return plain data, or call "
     "register_type",
     "bad_option": "its `vary`, `tags` or `cache_if` raised. Make it accept every call and result",

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from celery import Celery, Task
+from celery.backends.base import DisabledBackend
 from celery.result import AsyncResult, EagerResult
 
 from cache_middleware import checks, context
@@ -43,7 +44,8 @@ class TaskCache:
         self.app, app.task_cache = app, self
         self.repeats = Repeats()
         if not issubclass(app.Task, CachedTask):
-            app.Task = type("Task", (CachedTask, app.Task), {"__module__": __name__})
+            own = {"__module__": __name__, "cache": getattr(app.Task, "cache", None)}
+            app.Task = type("Task", (CachedTask, app.Task), own)
         app.steps["worker"].add(Waker)
         startup.caches.add(self)
 
@@ -85,7 +87,8 @@ class TaskCache:
     def outcome(self, result: AsyncResult) -> Outcome | None:
         """How a call was answered. None if it is unfinished, not cached or has no stored result."""
         outcome = getattr(result, internals.OUTCOME_FIELD, None)
-        if outcome is None and not (result.ignored or isinstance(result, EagerResult)):
+        is_unstored = isinstance(result, EagerResult) or isinstance(result.backend, DisabledBackend)
+        if outcome is None and not (is_unstored or result.ignored):
             outcome = internals.stored_meta(result).get(internals.OUTCOME_FIELD)
         return Outcome(outcome) if outcome else None
 

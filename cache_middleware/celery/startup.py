@@ -30,6 +30,7 @@ def checked_pipelines(app: Celery) -> list[Pipeline]:
     pipelines = []
     for task in tasks:
         if isinstance(task, CachedTask):
+            _check_call(task)
             pipelines.append(task.cache_pipeline)
         elif isinstance(task.cache, SingleFlight):  # any other `cache` is that class's own affair
             raise ConfigurationError(
@@ -53,6 +54,18 @@ def schedule_sweep(sender: Any, **_: Any) -> None:
         options = {"expires": interval} | ({"queue": queue} if queue else {})
         entry = {"task": SWEEP_TASK, "schedule": interval, "options": options}
         sender.scheduler.update_from_dict({SWEEP_TASK: entry})
+
+
+def _check_call(task: CachedTask) -> None:
+    """The `__call__` of Celery's and Flask's manuals calls `run`, and so never reaches ours."""
+    classes = type(task).__mro__
+    for cls in classes[: classes.index(CachedTask)]:
+        code = getattr(vars(cls).get("__call__"), "__code__", None)
+        if code and "run" in code.co_names and "__call__" not in code.co_names:
+            raise ConfigurationError(
+                f"task {task.name} has cache=, but {cls.__name__}.__call__ goes around the cache. "
+                "Make it call super().__call__(*args, **kwargs) instead of self.run"
+            )
 
 
 def _is_copy_from_another_app(task: Task) -> bool:

@@ -122,6 +122,9 @@ class CachedTask(Task):  # type: ignore[misc]
         # A subclass's __call__ may check or change the call before the cache sees it.
         if not (pipeline and cache) or type(self).__call__ is not CachedTask.__call__:
             return None
+        # The app's own class publishes after this one, and may add a tenant or arguments.
+        if super(CachedTask, type(self)).apply_async is not Task.apply_async:
+            return None
         shortcuts = Shortcuts(self, pipeline, cache)
         return shortcuts if shortcuts.are_possible else None
 

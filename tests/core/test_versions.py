@@ -154,3 +154,79 @@ def test_a_file_edited_under_a_running_process_does_not_lend_it_the_new_version(
     running = deploy(SOURCE)
     (tmp_path / "release0.py").write_text(edited)
     assert running.ask("q") != deploy(edited).ask("q")
+
+
+LIBRARY = """
+import functools
+import types
+
+prompts = types.ModuleType("library.prompts")
+prompts.SYSTEM = "nested"
+
+class Config:
+    MODEL = "configured"
+
+def bare(function):
+    def wrapper(*args):
+        return function(*args)
+    return wrapper
+
+def styled(*style):
+    return lambda function: functools.wraps(function)(lambda *args: (style, function(*args)))
+"""
+STYLES = """
+import pydantic
+import library
+from library import Config, bare, styled
+from cache_middleware import Exact
+
+TONE = "friendly"
+
+class Request(pydantic.BaseModel):
+    model: str = "small"
+
+class Answer(pydantic.BaseModel):
+    text: str = pydantic.Field(description="one line")
+
+class Base(app.Task):
+    examples = ["first example"]
+
+@bare
+def helper():
+    return "helped"
+
+@app.task(cache=Exact(), name="ask", shared=False, bind=True, base=Base)
+@styled("formal", TONE)
+def ask(self, request: Request):
+    return Answer.model_json_schema(), self.examples, library.prompts.SYSTEM, Config.MODEL, helper()
+
+@app.task(cache=Exact(), name="hidden", shared=False)
+@bare
+def hidden():
+    return "behind a decorator"
+"""
+
+
+@pytest.mark.parametrize(
+    ("task", "text"),
+    [
+        ("ask", "one line"),
+        ("ask", "small"),
+        ("ask", "first example"),
+        ("ask", "formal"),
+        ("ask", "friendly"),
+        ("ask", "nested"),
+        ("ask", "configured"),
+        ("ask", "helped"),
+        ("hidden", "behind a decorator"),
+    ],
+)
+def test_schemas_decorators_and_dotted_constants_count(deploy, monkeypatch, task, text):
+    def version(replacement):
+        library = type(sys)("library")
+        exec(LIBRARY.replace(text, replacement), vars(library))
+        monkeypatch.setitem(sys.modules, "library", library)
+        module = deploy(STYLES.replace(text, replacement))
+        return getattr(module, task).cache_pipeline.plan.version
+
+    assert version(text) == version(text) != version("changed")
