@@ -19,6 +19,7 @@ _MODULES = {
     "sweep": "changing",
     "disable": "changing",
     "enable": "changing",
+    "calibrate": "calibrate",
     "doctor": "doctor",
     "flower": "flower",
 }

@@ -148,10 +148,13 @@ def _compare_grammar(a: list[Term], b: list[Term], mentions: bool) -> Finding:
             definite = determiners <= {"the", "my", "this"}
             if exacting or not (vague or definite or about_doing):
                 return _GRAMMAR
-            finding = _REWORDED
+            # "Reset my password" and "reset the password" are one how-to.
+            finding = finding if about_doing and definite else _REWORDED
         if x.inflection == y.inflection:
             if mentions and x.word.lower() != y.word.lower():
                 return _WORDS
+            continue
+        if {x.inflection, y.inflection} == {"", "ing"} and lemmas[at - 1] == "to" and about_doing:
             continue
         if {x.inflection, y.inflection} != {"", "s"} or x.is_name or y.is_name:
             return _GRAMMAR

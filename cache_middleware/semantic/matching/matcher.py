@@ -19,6 +19,7 @@ from cache_middleware.semantic.matching.tokens import tidy
 from cache_middleware.semantic.matching.vetoes import veto
 
 RULES_VERSION = 2
+VERIFIER_FAILED = "the verifier failed"
 
 _FLOOR = 0.7  # politeness or a typo can pull the cosine of one request down this far
 _VERIFIER_REACH = 0.15  # how far below the threshold a verifier is still asked
@@ -120,8 +121,8 @@ class Matcher:
                 raise
             cause = str(error) if isinstance(error, CacheError) else type(error).__name__
             warn_once(f"The verifier failed, so the matches put to it are refused: {cause}")
-            return "the verifier failed"
+            return VERIFIER_FAILED
         if not isinstance(answer, bool | np.bool_):
             warn_once(f"verify must return True or False, not {type(answer).__name__}.")
-            return "the verifier failed"
+            return VERIFIER_FAILED
         return None if answer else "the verifier does not vouch for it"

@@ -47,6 +47,8 @@ def _moves(terms: list[Term], begin: int, end: int) -> list[list[Term]]:
             if link in ("of", "for") and len(left) == 1 and left[0].lemma in WORDS["attribute"]:
                 determiner = right[0].determiner or left[0].determiner
                 moves.append([right[0]._replace(determiner=determiner), *right[1:], *owned])
+    if end - begin == 1 and lemmas[begin] == "'s" and WORDS["depiction"].isdisjoint(lemmas):
+        moves.append([])
     return moves
 
 

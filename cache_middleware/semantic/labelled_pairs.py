@@ -1,0 +1,105 @@
+"""Reads pairs of texts, each labelled as the same request or not, from CSV or JSON Lines."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from cache_middleware.errors import CacheError
+from cache_middleware.semantic.messages import MAX_TEXT_LENGTH
+
+_COLUMNS = ("a", "b", "same")
+_LABELS = {
+    **dict.fromkeys(("true", "yes", "y", "1", "1.0", "same"), True),
+    **dict.fromkeys(("false", "no", "n", "0", "0.0", "different"), False),
+}
+
+
+class PairsError(CacheError, ValueError):
+    """A file of pairs cannot be read. The message names the line, the cause and the fix."""
+
+
+class Pair(NamedTuple):
+    a: str
+    b: str
+    same: bool
+    line: int = 0
+
+
+def read_pairs(path: Path, encoding: str = "utf-8-sig") -> list[Pair]:
+    try:
+        text = path.read_text(encoding=encoding)
+    except LookupError:
+        raise PairsError(f"{encoding!r} is not an encoding. Try utf-8, utf-16 or cp1252.") from None
+    except UnicodeError:
+        raise PairsError(
+            f'{path.name} is not {encoding.removesuffix("-sig")} text. Save it as "CSV UTF-8", '
+            "or name its encoding, such as --encoding cp1252 or --encoding utf-16."
+        ) from None
+    records = _json_records(text) if text.lstrip().startswith("{") else _csv_records(text)
+    pairs = [_pair(line, record) for line, record in records]
+    if not pairs:
+        raise PairsError(f"{path.name} holds no pairs. Add rows under the header a,b,same.")
+    return pairs
+
+
+def _json_records(text: str) -> Iterator[tuple[int, Mapping[str, object]]]:
+    for line, source in enumerate(text.split("\n"), 1):
+        if not source.strip():
+            continue
+        try:
+            record = json.loads(source)
+        except (ValueError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            raise PairsError(f"Line {line} is not a JSON object. Write one whole object a line.")
+        yield line, {name.strip().lower(): value for name, value in record.items()}
+
+
+def _csv_records(text: str) -> Iterator[tuple[int, Mapping[str, object]]]:
+    """The header is the first row that names every column, with whichever separator it takes."""
+    lines = io.StringIO(text).readlines()
+    for skipped, source in enumerate(lines):
+        for separator in ",;\t|":
+            header = [cell.strip().strip('"').lower() for cell in source.split(separator)]
+            if all(header.count(column) == 1 for column in _COLUMNS):
+                return _rows(lines, skipped + 1, separator, header)
+    raise PairsError(
+        "No row names the columns a, b and same, once each. Add that header, "
+        'or write JSON Lines such as {"a": "...", "b": "...", "same": true}.'
+    )
+
+
+def _rows(
+    lines: list[str], start: int, separator: str, header: list[str]
+) -> Iterator[tuple[int, Mapping[str, object]]]:
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    line = start + 1
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells[len(header) :]):
+                raise PairsError(
+                    f"Line {line} has more cells than the header. "
+                    f"Put quotes around a text that holds {separator!r}."
+                )
+            if any(cells) and [cell.lower() for cell in cells] != header:
+                yield line, dict(zip(header, cells, strict=False))
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise PairsError(f"Line {line} is not valid CSV ({error}). Check its quotes.") from None
+
+
+def _pair(line: int, record: Mapping[str, object]) -> Pair:
+    a, b, label = (record.get(column) for column in _COLUMNS)
+    if not (isinstance(a, str) and isinstance(b, str) and a.strip() and b.strip()):
+        raise PairsError(f"Line {line} needs a text in both a and b. Complete or remove it.")
+    if max(len(a), len(b)) > MAX_TEXT_LENGTH:
+        raise PairsError(f"Line {line} has a text of over {MAX_TEXT_LENGTH:,} characters.")
+    same = _LABELS.get(str(label).strip().lower())
+    if same is None:
+        found = "empty" if label in (None, "") else repr(str(label)[:40])
+        raise PairsError(f"Line {line}: same is {found}. Write true or false, yes or no, 1 or 0.")
+    return Pair(a, b, same, line)
