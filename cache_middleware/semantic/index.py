@@ -20,7 +20,6 @@ _ROUNDING = 0.002  # by how much a stored vector's cosine may be off
 _TEXT_HEAD = 2048  # the rest of a longer text goes around Lua
 _NEWS = 64  # as in search.lua
 _PAGE = 4000
-_SPARE = 7  # codes rank roughly, so more are proposed than are wanted
 _MOST_PROPOSED = 128
 _ROWS_PER_DROP = 50
 # A lookup that has not caught up by then decides on what it has, and the next one goes on.
@@ -120,7 +119,7 @@ class Index:
     ) -> dict[str, bytes]:
         """Vectors and texts by serial. One round trip, unless a stale mirror matters."""
         deadline = float("inf") if self._insist else time.monotonic() + _PATIENCE
-        last, wanted, has_caught_up = str(len(probe.vector) + _TEXT_HEAD - 1), count + _SPARE, False
+        last, wanted, has_caught_up = str(len(probe.vector) + _TEXT_HEAD - 1), count, False
         while True:
             rows = mirror.nearest(probe, floor, wanted)
             serials = mirror.serials(rows)

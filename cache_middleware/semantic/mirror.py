@@ -31,8 +31,11 @@ MEMBER = np.dtype(
 )
 _ROW_BYTES = 44
 _MIRROR_BYTES = 2000  # what one costs while it is empty
-_BLOCK_ROWS = 32_768  # a scan's temporaries stay in the processor's cache
-_SHORTLIST = 256
+_BLOCK_ROWS = 131_072  # bounds a scan's temporaries
+_SAMPLE_STEP, _SAMPLE_RANK = 37, 9
+_MOST_RANKED = 4096
+# Rows whose estimates are this close to the best may truly be nearer, and are proposed too.
+_RIVALRY, _MOST_RIVALS = 0.09, 10
 _ESTIMATE_ERROR = 0.13  # near a cosine of 0.7, almost three standard deviations
 
 Rows = NDArray[np.intp]
@@ -80,15 +83,15 @@ class Mirror:
         return list(map(str, self._columns[5].take(rows).tolist())) if rows else []
 
     def nearest(self, probe: Probe, floor: float, count: int) -> list[int]:
-        """The `count` rows that seem nearest, and as many again with the probe's landmark."""
+        """About `count` rows that seem nearest, and as many again with the probe's landmark."""
         if not self.size:
             return []
         distances, radius = self._scan(probe), _radius(floor)
-        rows = self._best(probe, _shortlist(distances, radius, count), floor, count)
+        rows = self._best(probe, _shortlist(distances, radius), floor, count)
         if probe.landmark:
             marked = (self._columns[4][: self.size] == probe.landmark).nonzero()[0]
             if len(marked):
-                marked = marked[_shortlist(distances[marked], radius, count)]
+                marked = marked[_shortlist(distances[marked], radius)]
                 return list({*rows, *self._best(probe, marked, floor, count)})
         return rows
 
@@ -112,10 +115,11 @@ class Mirror:
         if not len(rows):
             return []
         cosines = probe.estimates(np.array([column[rows] for column in self._columns[:4]]))
-        near = (cosines >= floor - _ESTIMATE_ERROR).nonzero()[0]
-        if len(near) > count:
-            near = cosines.argpartition(-count)[-count:]
-        best: list[int] = rows[near].tolist()
+        order = cosines.argsort()[: -count - _MOST_RIVALS - 1 : -1]
+        ranked = cosines[order].tolist()
+        near = sum(cosine >= floor - _ESTIMATE_ERROR for cosine in ranked)
+        rivals = sum(cosine >= ranked[0] - _RIVALRY for cosine in ranked)
+        best: list[int] = rows[order[: min(near, max(count, rivals))]].tolist()
         return best
 
     def _grown(self, column: NDArray[Any], needed: int) -> NDArray[Any]:
@@ -144,22 +148,16 @@ def _radius(floor: float) -> int:
     return math.ceil(bits * share + 2.5 * math.sqrt(bits * share * (1 - share)))
 
 
-def _shortlist(distances: NDArray[np.uint8], radius: int, count: int) -> Rows:
-    """The rows within the radius, which shrinks while it holds a crowd."""
-    wanted = max(_SHORTLIST, 2 * count)
-    too_few, enough, within = -1, radius, distances <= radius
-    found = np.count_nonzero(within)
-    while found > 2 * wanted and enough - too_few > 1:
-        middle = (too_few + 2 * enough) // 3
-        closer = distances <= middle
-        if (fewer := np.count_nonzero(closer)) >= wanted // 2:
-            enough, within, found = middle, closer, fewer
-        else:
-            too_few = middle
-    if found > 16 * wanted:  # codes cannot tell these apart: take the nearer, then the newest
-        ties = (distances == enough).nonzero()[0][-16 * wanted :]
-        return np.concatenate([(distances < enough).nonzero()[0], ties])
-    return within.nonzero()[0]
+def _shortlist(distances: NDArray[np.uint8], radius: int) -> Rows:
+    """The rows within the radius. In a crowd it shrinks, judged by a sample, to about 400 rows."""
+    sample = distances[::_SAMPLE_STEP]
+    if len(sample) > _SAMPLE_RANK:
+        radius = min(radius, int(np.sort(sample, kind="stable")[_SAMPLE_RANK]))
+    rows = (distances <= radius).nonzero()[0]
+    if len(rows) > _MOST_RANKED:  # the codes cannot tell these apart, so the newest go first
+        rows = rows[::-1]
+        rows = rows[distances[rows].argsort(kind="stable")[:_MOST_RANKED]]
+    return rows
 
 
 class Mirrors:

@@ -25,7 +25,7 @@ def test_the_default_model_serves_a_rewording_and_refuses_a_near_miss(redis_url)
     cache = SemanticCache(redis_url)
     assert cache.store(QUESTION, {"at": ("Lyon", 2)}, tenant="acme")
 
-    match = cache.find("Where is parcel 12 right now", tenant="acme")
+    match = cache.find("Please, where is parcel 12 right now?", tenant="acme")
 
     assert (match.result, match.text) == ({"at": ("Lyon", 2)}, QUESTION)
     assert 0.8 < match.similarity < 1
@@ -90,7 +90,7 @@ def test_the_least_recently_used_entry_goes_first(redis_url, acme):
 )
 def test_any_text_comes_back_as_it_was_stored(cache, acme, text):
     assert cache.store(text, 1)
-    assert cache.find(text.replace(" ", "  ", 1)).text == text
+    assert cache.find(text and text + " ").text == text
 
 
 def test_without_vectors_only_the_equal_text_is_found(redis_url, acme):

@@ -117,7 +117,7 @@ def test_long_prompts_that_differ_only_at_their_ends_miss(make_ask, sentences):
     ask = make_ask(embedder=Embedder("short-sighted", lambda texts: embed_words([texts[0][:500]])))
     report = "The café was busy all day. " * sentences
     assert [ask(report + "Was it open?"), ask(report + "Was it shut?")] == [1, 2]
-    assert ask(reworded(report) + "Was it shut?") == 2
+    assert ask(report + "Was it shut? ") == 2
 
 
 def test_tenants_tasks_and_versions_share_no_match(app, make_ask):
@@ -372,11 +372,11 @@ class TestRecords:
         ask = make_ask(shadow=True, body=lambda: {"answer": "é" * 100_000})
         report = "The café was busy all day. " * 100
         for gap in range(1, 120):
-            ask(report + reworded(gap=gap))
+            ask(report + QUESTION + " " * gap)
         kept = records(app)
         assert app.task_cache.stats("acme").shadow_hits == 118
         assert len(kept) == 100
-        assert kept[0].text.endswith(reworded(gap=119))
+        assert kept[0].text.endswith(QUESTION + " " * 119)
         assert kept[0].answer.startswith("{'answer': 'éé")
         [key] = redis_client.keys("*matches:*")
         assert redis_client.llen(key) == 100

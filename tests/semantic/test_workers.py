@@ -31,7 +31,7 @@ def test_a_rewording_is_served_and_a_near_miss_is_not(celery_setup):
     ask, cache = celery_setup.tasks.ask, celery_setup.tasks.cache
     assert ask.delay("What is the status of order 123?").get(timeout=30) == "answer 1"
 
-    rewording = ask.delay("What is the status of order 123")
+    rewording = ask.delay("Hi, what's the status of order 123, please?")
     assert rewording.get(timeout=30) == "answer 1"
     assert cache.outcome(rewording) == "semantic_hit"
     assert ask.delay("What is the status of order 124?").get(timeout=30) == "answer 2"

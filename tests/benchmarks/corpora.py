@@ -1,0 +1,113 @@
+"""Texts and vectors for the index benchmark. Embeddings are kept in .local/, to be made once."""
+
+import gzip
+import hashlib
+import json
+import random
+import re
+import sysconfig
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from rich.progress import track
+
+from cache_middleware import local_embedder
+
+KEPT = Path(__file__).parents[2] / ".local" / "embeddings"
+QUERIES = 1000
+WIDTH = 384
+
+_SENTENCE = re.compile(r"\b[A-Z][a-z]+(?: [A-Za-z'-]+,?){4,15} [a-z]+\.(?=\s|<|\")")
+_POLITE = ["Please, {}", "{} Thanks!", "Hi, {}", "Hello! {} Thank you.", "hey {} please"]
+_SYLLABLES = [a + b for a in "bdfgklmnprstvz" for b in ["a", "e", "i", "o", "u", "an", "el"]]
+
+
+class Corpus(NamedTuple):
+    name: str
+    texts: list[str]
+    vectors: np.ndarray
+    queries: list[str]
+    query_vectors: np.ndarray
+    sources: list[int]  # the text that each query rewords
+
+
+def synthetic(size):
+    """Clusters of a hundred. Each query lies at a cosine of 0.80 to 1 from a stored vector."""
+    rng = np.random.default_rng(1)
+    centres = rng.standard_normal((size // 100, WIDTH), np.float32)
+    vectors = rng.standard_normal((size, WIDTH), np.float32)
+    for start in range(0, size, len(centres)):
+        block = vectors[start : start + len(centres)]
+        block[:] = _unit(block + centres[: len(block)])
+    sources = rng.choice(size, QUERIES)
+    cosines = rng.uniform(0.8, 1, (QUERIES, 1))
+    noise = _unit(rng.standard_normal((QUERIES, WIDTH)))
+    near = _unit(cosines * vectors[sources] + np.sqrt(1 - cosines**2) * noise).astype(np.float32)
+    texts = [f"A short prompt about {_name(at)}" for at in range(size)]
+    return Corpus("synthetic", texts, vectors, ["a query"] * QUERIES, near, list(sources))
+
+
+def sentences(size):
+    """Sentences from installed packages' documentation. A query lacks a third of its words."""
+    rng, texts = random.Random(2), _installed_sentences(size)
+    sources = rng.sample(range(len(texts)), QUERIES)
+    return _embedded("sentences", texts, [_thinned(texts[at], rng) for at in sources], sources)
+
+
+def orders(size):
+    return _templated("order numbers", [f"What is the status of order {n}?" for n in range(size)])
+
+
+def names(size):
+    texts = [f"Show the open invoices of {_name(at * 7919).title()}." for at in range(size)]
+    return _templated("names", texts)
+
+
+def _templated(name, texts):
+    rng = random.Random(3)
+    sources = rng.sample(range(len(texts)), QUERIES)
+    return _embedded(
+        name, texts, [rng.choice(_POLITE).format(texts[at]) for at in sources], sources
+    )
+
+
+def _embedded(name, texts, queries, sources):
+    return Corpus(name, texts, _embed(texts), queries, _embed(queries), sources)
+
+
+def _embed(texts):
+    embedder = local_embedder()
+    path = KEPT / f"{hashlib.sha256(repr([embedder.name, texts]).encode()).hexdigest()[:16]}.npy"
+    if not path.exists():
+        embedder.prepare()
+        KEPT.mkdir(parents=True, exist_ok=True)
+        np.save(path, [embedder.embed(text) for text in track(texts, "Embedding", transient=True)])
+    return np.load(path)
+
+
+def _installed_sentences(size):
+    path = KEPT / f"sentences-{size}.json"
+    if not path.exists():
+        found = {}
+        for folder in {sysconfig.get_path("purelib"), sysconfig.get_path("stdlib")}:
+            for file in Path(folder).rglob("*"):
+                if file.name.endswith((".py", ".pyi", ".json", ".json.gz")) and file.is_file():
+                    data = file.read_bytes()
+                    text = (gzip.decompress(data) if file.suffix == ".gz" else data).decode("latin")
+                    found.update(dict.fromkeys(_SENTENCE.findall(text)))
+        KEPT.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(random.Random(4).sample(sorted(found), min(size, len(found)))))
+    return json.loads(path.read_text())
+
+
+def _thinned(text, rng):
+    return " ".join(word for word in text.split() if rng.random() > 1 / 3) or text
+
+
+def _name(number):
+    return "".join(_SYLLABLES[number // len(_SYLLABLES) ** at % len(_SYLLABLES)] for at in range(4))
+
+
+def _unit(vectors):
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
