@@ -54,6 +54,9 @@ class Target(NamedTuple):
 
 _UNCACHED = Model("none")
 _CLAUDE = Model("claude", ("5m", "1h"))
+# A name of the user's choosing, such as an Azure deployment's: it takes the key and nothing else.
+_ANY_OPENAI = Model("openai")
+_DEPLOYMENT_NAME = re.compile(r"[\w.-]*")
 _GPT_WITH_BREAKPOINTS = Model("openai-breakpoints", ("30m", "12h", "24h"))
 
 # The first row that matches wins: (only on Bedrock, pattern of the lower-case name, facts).
@@ -70,9 +73,11 @@ _TABLE = (
     (False, r"^(ft:)?gpt-5\.5", Model("openai", ("24h",))),
     (False, r"^(ft:)?gpt-(5|4\.1)", Model("openai", ("in_memory", "24h"))),
     (False, r"^(ft:)?(gpt-[34]|gpt-audio|chatgpt-|codex-|o\d)", Model("openai", ("in_memory",))),
-    # Names that are not opaque, so that strategy="anthropic" leaves them alone.
+    (False, r"^[\w.-]*gpt-(?!oss)", _ANY_OPENAI),
+    # Other makers' names, which are not opaque: they pass neither for Claude nor for OpenAI's.
     (True, r"(^|/)([a-z-]+\.)?[a-z][a-z0-9]*\.[a-z]", _UNCACHED),
     (False, r"gemini|gemma|gpt-|llama|[sx]tral|deepseek|qwen|grok|nova-", _UNCACHED),
+    (False, r"\b(glm|kimi|moonshot|minimax|command|sonar|jamba|granite|phi-?\d)", _UNCACHED),
 )
 
 _FAMILIES_BY_PROVIDER = {
@@ -82,6 +87,7 @@ _FAMILIES_BY_PROVIDER = {
 }
 _LITELLM_CLAUDE_BACKENDS = ("anthropic", "bedrock", "vertex_ai")
 _LITELLM_GEMINI_BACKENDS = ("gemini", "vertex_ai", "vertex_ai_beta")
+_LITELLM_REFUSES_KEY = re.compile(r"gpt-5.*-search-api|turbo-instruct")
 
 
 class ModelTable:
@@ -108,25 +114,30 @@ class ModelTable:
         model = self._own_row(name, on_bedrock)
         if model is None and provider == "anthropic" and "claude" not in name.lower():
             model = _CLAUDE
-        model = model or _built_in(name, on_bedrock) or self._opaque
+        opaque = _opaque_at_openai(name) if provider == "openai" else self._opaque
+        model = model or _built_in(name, on_bedrock) or opaque
         usable = model.family in _FAMILIES_BY_PROVIDER[provider]
         return Target(provider, provider, name, model if usable else _UNCACHED)
 
     def _litellm_target(self, name: str, backend: str | None) -> Target:
+        names_openai = backend == "openai" or name.startswith("openai/")
         backend = (backend or _litellm_backend(name)).removesuffix("_converse")
         bare_name = name.removeprefix(f"{backend}/").removeprefix("responses/")
         on_bedrock = backend == "bedrock"
         model = self._own_row(name, on_bedrock)
         if model is None:
             model = _built_in(bare_name, on_bedrock)
-            if model is None and backend == "azure":  # a deployment's name hides its model
-                model = Model("openai")
+            if model is None and backend == "azure":
+                model = _ANY_OPENAI
+            elif model is None and names_openai and self._opaque is _UNCACHED:
+                model = _opaque_at_openai(bare_name)
             elif model is None:
                 model = _UNCACHED if backend in _LITELLM_GEMINI_BACKENDS else self._opaque
             elif model.family == "claude" and backend not in _LITELLM_CLAUDE_BACKENDS:
                 model = _UNCACHED if self._opaque is _UNCACHED else model
 
-        if model.is_openai and backend in ("openai", "azure"):
+        takes_key = backend in ("openai", "azure") and not _LITELLM_REFUSES_KEY.search(name)
+        if model.is_openai and takes_key:
             return Target("litellm", backend, name, replace(model, family="openai"))
         return Target("litellm", backend, name, model if model.family == "claude" else _UNCACHED)
 
@@ -149,10 +160,15 @@ def _built_in(name: str, on_bedrock: bool) -> Model | None:
     return None
 
 
+def _opaque_at_openai(name: str) -> Model:
+    """A name such as "maker/model" is a compatible server's, which may refuse the key."""
+    return _ANY_OPENAI if _DEPLOYMENT_NAME.fullmatch(name) else _UNCACHED
+
+
 def _litellm_backend(name: str) -> str:
     prefix, slash, _ = name.partition("/")
     if slash:
         return prefix
-    if "anthropic." in name:
+    if "anthropic." in name or "openai." in name:
         return "bedrock"
     return "anthropic" if name.startswith("claude") else "openai"

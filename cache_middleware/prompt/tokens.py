@@ -47,12 +47,20 @@ class Tally:
 
     def __init__(self) -> None:
         self._counts: dict[str, int] = {}
+        self._compactions: list[Tokens] = []  # Anthropic bills them, but leaves them out of totals
 
     def read(self, event: Any) -> Tokens | None:
         """The call's tokens so far, or None where this event reports none."""
         usage = next(filter(None, (_at(event, path) for path in _USAGE_PATHS)), None)
         if usage is None:
             return None
+        if iterations := elements(field(usage, "iterations")):
+            self._compactions = [
+                Tally()._update(each) for each in iterations if field(each, "type") == "compaction"
+            ]
+        return Tokens(*map(sum, zip(self._update(usage), *self._compactions, strict=True)))
+
+    def _update(self, usage: Any) -> Tokens:
         for name, paths in _COUNT_PATHS.items():
             values = (_at(usage, path) for path in paths)
             if (value := next((v for v in values if isinstance(v, int)), None)) is not None:

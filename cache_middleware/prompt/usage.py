@@ -70,6 +70,10 @@ def run_with_store() -> Run | None:
         return None
 
 
+def warn_of_missing_long_price(model: str) -> None:
+    warn_once(f"PromptCache cannot price a call to {model}: set cache_write_long")
+
+
 class Meter:
     """Counts one provider call as its usage arrives, so a stream left unread loses nothing seen.
 
@@ -106,7 +110,7 @@ class Meter:
         if self._price is None:
             return spent, avoidable
         if (cost := self._price.cost(tokens)) is None:
-            warn_once(f"PromptCache cannot price a call to {self._model}: set cache_write_long")
+            warn_of_missing_long_price(self._model)
             return spent, avoidable
         saved = self._price.cost_without_cache(tokens) - cost
         spent["money_saved_by_provider"] = round(saved * _MONEY_UNITS)

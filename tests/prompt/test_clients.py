@@ -13,7 +13,7 @@ import pytest
 
 from cache_middleware import PromptCache, session
 from tests.prompt import shapes
-from tests.prompt.sdks import WAYS, anthropic_client, bedrock_client, openai_client
+from tests.prompt.sdks import WAYS, anthropic_client, bedrock_client, chunk_text, openai_client
 from tests.prompt.shapes import LONG_TEXT, anthropic_request, chat_request, points
 
 
@@ -105,6 +105,26 @@ def test_stream_usage_is_not_forced_on_unknown_servers_or_callers(fields, provid
     assert not provider.calls[0].request.get("stream_options", {}).get("include_usage")
 
 
+def test_a_litellm_stream_is_counted_for_a_model_without_points(provider, cache, in_task):
+    completion = PromptCache().wrap(litellm.completion)
+    request = chat_request(model=f"bedrock/{shapes.NOVA}", api_base=provider.url, stream=True)
+    assert "hello" in in_task(lambda: chunk_text(completion(**request)))
+    [usage] = cache.usage()
+    assert usage.input_tokens == provider.calls[0].bill.input
+
+
+def test_a_server_that_reports_usage_in_every_chunk_loses_none_of_them(provider, in_task):
+    deltas = [{"role": "assistant"}, {"reasoning_content": "hm"}, {"refusal": "no"}]
+    choices = [*([{"index": 0, "delta": delta}] for delta in deltas), []]
+    chunks = [{"choices": each, "usage": {"prompt_tokens": 5}} for each in choices]
+    body = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
+    transport = httpx2.MockTransport(lambda request: httpx2.Response(200, text=body))
+    client = openai_client(provider.url).copy(http_client=httpx2.Client(transport=transport))
+    create = PromptCache().wrap(client).chat.completions.create
+    stream = in_task(lambda: create(**chat_request(), stream=True))
+    assert [chunk.choices[0].delta.to_dict() for chunk in stream] == deltas
+
+
 def test_a_stream_left_unread_counts_what_it_has_reported(provider, cache, in_task):
     client = PromptCache().wrap(anthropic_client(provider.url))
     with in_task(lambda: client.messages.create(**anthropic_request(), stream=True)) as stream:
@@ -123,7 +143,7 @@ def test_the_key_and_the_options_reach_openai_beside_the_callers_extra_body(prov
 
 
 @pytest.mark.parametrize("backend", ["openai", "azure"])
-@pytest.mark.parametrize("model", ["gpt-4o", "gpt-4.1", "o3", "gpt-5.4", "gpt-5.6-sol"])
+@pytest.mark.parametrize("model", ["gpt-4o", "gpt-4.1", "o3", "gpt-5.4", "gpt-5.6-sol", "own"])
 def test_litellm_forwards_key_and_retention_to_openai_and_azure(backend, model, provider):
     completion = PromptCache(ttl="24h", cache_key="k").wrap(litellm.completion)
     endpoint = (
@@ -134,7 +154,9 @@ def test_litellm_forwards_key_and_retention_to_openai_and_azure(backend, model, 
     completion(**chat_request(model=f"{backend}/{model}"), api_key="dummy", **endpoint)
     sent = provider.calls[0].request
     assert sent["prompt_cache_key"] == "k"
-    assert sent.get("prompt_cache_retention") == (None if model in ("gpt-4o", "o3") else "24h")
+    assert sent.get("prompt_cache_retention") == (
+        None if model in ("gpt-4o", "o3", "own") else "24h"
+    )
 
 
 def test_a_litellm_request_with_fallbacks_is_not_marked(warnings):

@@ -106,7 +106,27 @@ def test_every_model_that_the_openai_sdk_lists_gets_the_key():
         assert marked["prompt_cache_key"] == "k"
 
 
-@pytest.mark.parametrize("model", ["llama-3.3-70b", "gpt-oss-120b", "claude-opus-5", "mine", None])
+@pytest.mark.parametrize("name", ["support", "prod-gpt-4o", "computer-use-preview"])
+@pytest.mark.parametrize(
+    ("provider", "prefix"), [("openai", ""), ("litellm", "openai/"), ("litellm", "azure/")]
+)
+def test_a_name_that_hides_its_openai_model_gets_only_the_key(provider, prefix, name):
+    request = chat_request(model=prefix + name)
+    marked = PromptCache(ttl="24h", cache_key="k").apply(request, provider=provider)
+    assert marked == request | {"prompt_cache_key": "k"}
+
+
+@pytest.mark.parametrize(
+    "model", ["j2-ultra", "us.openai.gpt-5.4", "gpt-5-search-api", "azure/gpt-35-turbo-instruct"]
+)
+def test_litellm_gets_no_key_where_it_would_refuse_one(model):
+    request = chat_request(model=model)
+    assert PromptCache(cache_key="k").apply(request, provider="litellm") == request
+
+
+@pytest.mark.parametrize(
+    "model", ["llama-3.3-70b", "gpt-oss-120b", "claude-opus-5", "kimi-k2", "acme/large", "own:7b"]
+)
 def test_other_models_behind_an_openai_compatible_endpoint_get_nothing(model):
     request = chat_request(model=model)
     cache = PromptCache(strategy="anthropic", ttl="24h", cache_key="k")

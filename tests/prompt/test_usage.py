@@ -56,6 +56,15 @@ def test_missing_and_null_counts_are_zero():
     assert Tally().read({"usage": None}) is None
 
 
+def test_a_compaction_is_added_to_the_counts_that_leave_it_out():
+    counts = {"input_tokens": 10, "output_tokens": 7}
+    compaction = {"input_tokens": 900, "output_tokens": 50, "cache_read_input_tokens": 90}
+    iterations = [{"type": "compaction", **compaction}, {"type": "message", **counts}]
+    tally = Tally()
+    for event in (counts | {"iterations": iterations},) * 2 + (counts,):
+        assert tally.read({"usage": event}) == Tokens(1000, 57, read=90)
+
+
 def test_a_response_from_an_unwrapped_client_can_be_recorded(cache, in_task):
     counts = {"prompt_token_count": 90, "candidates_token_count": 4, "thoughts_token_count": 3}
     gemini = SimpleNamespace(
@@ -112,8 +121,9 @@ def test_money_follows_the_users_prices(cache, provider):
 
 def test_a_long_write_is_priced_only_at_its_own_price(cache, provider, warnings):
     with tenant("acme"):
-        define_ask(cache, provider, ttl="1h", prices={CLAUDE: PRICE})(said("a"))
-    assert cache.usage()[0].money_saved is None
+        ask = define_ask(cache, provider, ttl="1h", messages_ttl=False, prices={CLAUDE: PRICE})
+        ask(said("a")), ask(said("b"))
+    assert cache.usage()[0].money_saved is None  # the reads alone would overstate it
     assert "cache_write_long" in warnings()[0]
     price = Price(input=2, output=10, cache_read=0.2, cache_write=2.5, cache_write_long=4)
     assert price.cost(Tokens(input=3_000_000, written=2_000_000, written_long=1_000_000)) == 8.5

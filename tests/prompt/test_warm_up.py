@@ -144,6 +144,31 @@ def test_warm_up_is_no_entry_and_no_outcome_and_a_purge_removes_it(
     assert [key for key in redis_client.scan_iter() if b"{fleet}" not in key] == []
 
 
+def test_a_server_too_full_to_record_what_is_warm_holds_up_no_call(provider, start_redis):
+    server = start_redis()
+    with server.client() as redis:
+        redis.setrange("ballast", 40_000_000, "x")
+        redis.config_set("maxmemory", int(redis.info("memory")["used_memory"] / 0.85))
+    with Celery("full", broker=server.url, set_as_current=False) as app:
+        app.conf.task_cache_default_tenant = "acme"
+        TaskCache(app)
+        client = PATIENT.wrap(anthropic_client(provider.url))
+
+        @app.task(shared=False, lazy=False)
+        def ask():
+            client.messages.create(**anthropic_request(LONG_TEXT))
+
+        ask()
+        provider.gate.clear()
+        with ThreadPoolExecutor(3) as pool:
+            calls = [pool.submit(ask) for _ in range(3)]
+            try:
+                wait_for_calls(provider, 4)
+            finally:
+                provider.gate.set()
+        assert not any(call.exception() for call in calls)
+
+
 def test_a_dead_cache_server_costs_no_answer(provider, start_redis):
     server = start_redis()
     with Celery("dead", broker=server.url, set_as_current=False) as app, tenant("acme"):

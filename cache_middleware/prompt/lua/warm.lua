@@ -1,7 +1,8 @@
 -- uses: store/quota
 -- The prefixes that the provider holds for a tenant: `warm`, a zset of digests by expiry.
 -- args: prefixes, as {digest, lifetime in ms}; sent, once the provider has answered for them.
--- Reply: the first digest that is cold, if any.
+-- Reply: the first digest that is cold, if any. On a full server none is: nothing could be
+-- recorded as warm there, so every call would wait for the one before it.
 
 local MAX_PREFIXES = 1000
 local warm = space .. 'warm'
@@ -15,6 +16,8 @@ if args.sent and server_has_room(0) then
 end
 
 for _, prefix in ipairs(args.prefixes) do
-  if (tonumber(call('ZSCORE', warm, prefix[1])) or 0) <= now then return reply(prefix[1]) end
+  if (tonumber(call('ZSCORE', warm, prefix[1])) or 0) <= now then
+    return reply(server_has_room(0) and prefix[1])
+  end
 end
 return reply(false)
