@@ -139,6 +139,8 @@ def has_settled(changed_ns: int, now_ns: int) -> bool:
 
 def compile_pattern(pattern: str) -> Any:
     """RE2 takes time linear in the text, so no pattern can hang a worker."""
+    if not isinstance(pattern, str):
+        raise TypeError(f"The pattern must be a string, not {type(pattern).__name__}.")
     if len(pattern) > MAX_PATTERN_LENGTH:
         raise ValueError(f"The pattern is longer than {MAX_PATTERN_LENGTH} characters.")
     options = re2.Options()

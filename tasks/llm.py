@@ -26,7 +26,7 @@ def client() -> OpenAI:
     return prompt_cache.wrap(OpenAI(base_url=base_url, api_key=os.getenv("LLM_API_KEY") or "none"))
 
 
-@shared_task(cache=Semantic("question"))
+@shared_task(cache=Semantic("question", cache_if=bool))
 def ask(question: str, model: str = MODEL) -> str:
     completion = client().chat.completions.create(
         model=model,

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -61,6 +62,19 @@ with tenant("acme"):
     assert len(provider.calls) == 1
 
 
+def test_an_empty_answer_is_not_served_again(cache, monkeypatch):
+    from tasks import llm  # late, because its tasks join every app made after it
+
+    create = Mock()
+    create.return_value.choices = [Mock(**{"message.content": None})]
+    client = SimpleNamespace(chat=SimpleNamespace(completions=SimpleNamespace(create=create)))
+    monkeypatch.setattr(llm, "client", lambda: client)
+    cache.app.set_current()
+    with tenant("acme"):
+        assert [llm.ask("What is a lease?") for _ in range(2)] == ["", ""]
+    assert create.call_count == 2
+
+
 @pytest.mark.parametrize(
     ("name", "arguments", "complaint"),
     [
@@ -68,6 +82,7 @@ with tenant("acme"):
         ("read_file", "{", "JSONDecodeError"),
         ("read_file", '{"name": "a"}', "TypeError"),
         ("read_file", '{"path": "no-such-file"}', "FileNotFoundError"),
+        ("search_code", '{"pattern": ["a", "b"]}', "TypeError"),
     ],
 )
 def test_a_models_mistake_goes_back_to_the_model(name, arguments, complaint, cache):
