@@ -86,7 +86,9 @@ def _numbers(reading: Reading) -> list[str]:
 
 
 def _compare_foreign(a: Reading, b: Reading) -> Finding:
-    if a.literals != b.literals and a.text.isascii() and b.text.isascii():
+    if re.findall(r"\d+", a.text) != re.findall(r"\d+", b.text):
+        return _NUMBER
+    if [*filter(str.isascii, a.literals)] != [*filter(str.isascii, b.literals)]:
         return _LITERAL
     if any(works_on_text(text) or ":" in text or '"' in text for text in (a.text, b.text)):
         return _LITERAL
@@ -148,8 +150,10 @@ def _compare_grammar(a: list[Term], b: list[Term], mentions: bool) -> Finding:
             definite = determiners <= {"the", "my", "this"}
             if exacting or not (vague or definite or about_doing):
                 return _GRAMMAR
-            # "Reset my password" and "reset the password" are one how-to.
-            finding = finding if about_doing and definite else _REWORDED
+            # "Reset my password" and "reset a password" are one how-to; "get cold" is another.
+            same_steps = about_doing and ("" not in determiners or x.inflection != y.inflection)
+            own = determiners == {"my", "the"} and lemmas[0] in ("when", "where", "why")
+            finding = finding if same_steps or own or determiners == {"a", "any"} else _REWORDED
         if x.inflection == y.inflection:
             if mentions and x.word.lower() != y.word.lower():
                 return _WORDS
@@ -163,7 +167,7 @@ def _compare_grammar(a: list[Term], b: list[Term], mentions: bool) -> Finding:
         countable = x.lemma in WORDS["attribute"] or determiners <= {"", "a", "any"}
         if exacting or not countable or x.lemma in WORDS["plural_differs"]:
             return _GRAMMAR
-        finding = _REWORDED
+        finding = finding if about_doing or x.lemma in WORDS["either_number"] else _REWORDED
     return finding
 
 

@@ -22,7 +22,7 @@ RULES_VERSION = 2
 VERIFIER_FAILED = "the verifier failed"
 
 _FLOOR = 0.7  # politeness or a typo can pull the cosine of one request down this far
-_VERIFIER_REACH = 0.15  # how far below the threshold a verifier is still asked
+_VERIFIER_REACH = 0.1  # how far below the threshold a verifier is still asked
 _VERIFIER_CALLS = 3
 _BODY = Finding(Distance.DIFFERENT, "the body of a long prompt differs")
 
@@ -74,7 +74,8 @@ class Matcher:
         for index, pairs in doubts if self._verify else ():
             if len(pairs) > calls_left or candidates[index][1] < self.threshold - _VERIFIER_REACH:
                 break
-            refusal = next(filter(None, (veto(a, b) for a, b in pairs)), None)
+            is_near = candidates[index][1] >= self.threshold and reading is not None
+            refusal = next(filter(None, (veto(a, b, is_near=is_near) for a, b in pairs)), None)
             if refusal is None:
                 calls_left -= len(pairs)
                 refusal = next(filter(None, (self._ask(a.text, b.text) for a, b in pairs)), None)

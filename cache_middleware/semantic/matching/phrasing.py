@@ -18,7 +18,7 @@ _SYMBOLS = {
 }
 _CLASSES = {
     "W": "[^ .,]+",
-    "ED": "[a-z]{2,}[^e ]ed|sent|made|paid|lost|stolen|taken",
+    "ED": "[a-z]{2,}[^e ]ed|sent|made|paid|lost|stolen|taken|gone|forgotten|bought",
     "NUMBER": r"\d+",
     "LITERAL": r"§\d+",
 }

@@ -74,7 +74,7 @@ def tokenize(text: str) -> Tokens:
         if rest and _opens_literal(lowered, ending, rest):
             return _add_literal(tokens, rest.strip() if ending else rest.strip().rstrip(".?"))
         if ending:
-            words.append("," if ending[0] in ",;:" else ".")
+            words.append("," if ending[0] in ",;" else ".")
     return tokens
 
 

@@ -2,21 +2,27 @@
 
 import itertools
 
-from cache_middleware.semantic.matching.lexicon import FUNCTION_WORDS, WORDS, are_opposites
+from cache_middleware.semantic.matching.lexicon import (
+    FUNCTION_WORDS,
+    WORDS,
+    are_opposites,
+    synonyms,
+)
 from cache_middleware.semantic.matching.reading import Reading, Term
 
 _DECISIVE = frozenset(" ".join(WORDS["decisive"]).split()) | WORDS["time"]
+_MANY_WORDS = 7  # from here on, a small change hides from both the cosine and a verifier
 _RIVALS = [
     ("the kind of question differs", {"when", "where", "why", "who", "whether"}),
-    ("ability and obligation differ", {"can", "should", "must"}),
+    ("ability and obligation differ", {"can", "should", "must", "need"}),
     ("and and or differ", {"and", "or"}),
     ("a direction differs", {"to", "from"}),
 ]
 _OPPOSED = [("on", "off"), ("in", "out"), ("up", "down"), ("over", "under"), ("before", "after")]
 
 
-def veto(a: Reading, b: Reading) -> str | None:
-    """Why these texts must not be put to a verifier, if there is a reason."""
+def veto(a: Reading, b: Reading, *, is_near: bool) -> str | None:
+    """Why these texts must not be put to a verifier. `is_near`: they reach the threshold."""
     if not (a.is_english and b.is_english):
         return None
     x, y = a.reworded_terms, b.reworded_terms
@@ -25,6 +31,8 @@ def veto(a: Reading, b: Reading) -> str | None:
     changed = [term for term in (*x, *y) if term.lemma in only_x or term.lemma in only_y]
     if any(term.is_name or term.inflection == "?" for term in changed):
         return "a name or a rare word differs"
+    if x == y:
+        return None
     if a.mentions_words and b.mentions_words and _content(changed):
         return "a word that may be the subject of the question differs"
     if not _DECISIVE.isdisjoint(only_x | only_y):
@@ -37,11 +45,26 @@ def veto(a: Reading, b: Reading) -> str | None:
             return reason
     if _trades_places(_content(x), _content(y)):
         return "words have traded places"
+    shared_x, shared_y = ([w for w in _content(t) if w in lemmas_x & lemmas_y] for t in (x, y))
+    is_long = len(shared_x) >= _MANY_WORDS
+    if is_long and shared_x != shared_y and len(_content(changed)) <= len(shared_x) / 2:
+        return "the same words are arranged differently"
+    if len(_content(x)) == len(_content(y)) and len(_content(changed)) == 1:
+        return "one text repeats a word where the other has two"
+    if (is_long or not is_near) and _is_substitution(x, y):
+        return "one word is replaced by another that is not its synonym"
     return _lone_difference(x, y, only_x | only_y)
 
 
 def _content(terms: list[Term]) -> list[str]:
     return [term.lemma for term in terms if term.lemma not in FUNCTION_WORDS and term.lemma != ","]
+
+
+def _is_substitution(x: list[Term], y: list[Term]) -> bool:
+    if len(x) != len(y):
+        return False
+    swaps = [(p.lemma, q.lemma) for p, q in zip(x, y, strict=True) if p.lemma != q.lemma]
+    return len(swaps) == 1 and swaps[0][0] not in synonyms(swaps[0][1])
 
 
 def _trades_places(x: list[str], y: list[str]) -> bool:
@@ -55,8 +78,8 @@ def _trades_places(x: list[str], y: list[str]) -> bool:
 
 def _lone_difference(x: list[Term], y: list[Term], changed: set[str]) -> str | None:
     """Where one small thing is all that changed, it was changed on purpose."""
-    if not changed:
-        same_order = [term.lemma for term in x] == [term.lemma for term in y]
+    if changed <= {",", "of", "to"}:
+        same_order = _content(x) == _content(y)
         return "tense, number or an article differs" if same_order else "the word order differs"
     if changed & WORDS["negation"] and changed <= WORDS["negation"] | {"with", "if", "did"}:
         return "one text is negated"

@@ -1,0 +1,125 @@
+import random
+from pathlib import Path
+
+import pytest
+from celery.exceptions import SoftTimeLimitExceeded
+
+from cache_middleware import entailment_verifier
+from cache_middleware.errors import ConfigurationError
+from cache_middleware.semantic.calibrate import calibrate
+from cache_middleware.semantic.labelled_pairs import read_pairs
+from cache_middleware.semantic.matching import Matcher
+
+PAIRS = Path(__file__).parent / "pairs" / "development.jsonl"
+POLICY = "".join(f"Shelf {n} holds the spare parts of aisle {n + 1}. " for n in range(40))
+MARKS = "hi please thanks why the , . ? ! : ' \" ` § §0 @list \n - 's not and of é 東 Bob ² is"
+FREE_REWORDING = "Is a permit required to build a shed?", "Do I need a permit to build a shed?"
+
+
+def served(a, b, similarity=0.99, **options):
+    forward, backward = (Matcher(**options).judge(*pair, similarity) for pair in ((a, b), (b, a)))
+    assert forward.served == backward.served
+    return forward.served
+
+
+def test_the_default_serves_most_rewordings_and_almost_no_near_miss():
+    result = calibrate(read_pairs(PAIRS), thresholds=[])
+    assert len(result.wrong_hits) <= 0.02 * result.different
+    assert len(result.missed) <= 0.3 * result.same
+
+
+def test_politeness_matches_below_the_threshold_and_a_synonym_needs_it():
+    assert served("Hi, could you tell me what a mutex is? Thanks!", "What is a mutex?", 0.8)
+    synonyms = "Where can I buy stamps?", "Where can I purchase stamps?"
+    assert served(*synonyms, 0.96)
+    assert not served(*synonyms, 0.94)
+
+
+def test_a_threshold_of_one_allows_only_case_and_spacing():
+    assert served("what is  a mutex?", "What is a Mutex?", threshold=1.0)
+    assert not served("Hi, what is a mutex?", "What is a mutex?", 1.0, threshold=1.0)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "reason"),
+    [
+        ("Track order 123", "Track order 124", "number"),
+        ("What does du -h do?", "What does du -H do?", "identifier"),
+        ("Translate to Dutch: hi, sit down", "Translate to Dutch: sit down", "literal"),
+        ("Run:\n  if x:\n    y()\n  z()", "Run:\n  if x:\n    y()\n    z()", "literal"),
+        ("How do I mute a contact?", "How do I unmute a contact?", "opposite"),
+        ("Does smoking cause stress?", "Does stress cause smoking?", "places"),
+        ("Who is the mayor of Lyon?", "Who was the mayor of Lyon?", "tense"),
+        ("List the moons of Mars", "Describe the moons of Mars", "form"),
+        ("Hello!", "Thanks!", "courtesies"),
+    ],
+)
+def test_no_verifier_overrules_a_difference_that_matters(a, b, reason):
+    verdict = Matcher(verify=lambda a, b: True).judge(a, b, 0.99)
+    assert not verdict.served
+    assert reason in verdict.reason
+
+
+def test_a_farther_candidate_is_served_when_the_nearest_is_refused():
+    verdict = Matcher().choose(
+        "Track order 12", [("Track order 21", 0.99), ("track order 12", 0.9)]
+    )
+    assert (verdict.index, verdict.served) == (1, True)
+
+
+def test_only_the_request_in_a_long_prompt_may_differ():
+    prompt = POLICY + "\nUser: Where is the lift?"
+    assert served(prompt, POLICY + "\nUser: Hi, where's the lift? Thanks")
+    assert served("Please summarize.\n" + POLICY, "Summarize\n" + POLICY)
+    assert not served(prompt, POLICY + "\nUser: Where is the exit?")
+    assert not served(prompt, prompt.replace("Shelf 20 holds", "Shelf 20 held"))
+    assert not served("Translate. " + prompt, "Translate. " + POLICY + "\nUser: Where's the lift?")
+
+
+def test_english_rules_stay_out_of_other_languages():
+    assert served("Hola, ¿dónde está la playa?", "dónde está la playa")
+    assert not served("Vamos a comer, niños", "Vamos a comer niños")
+
+
+def test_a_verifier_is_asked_three_times_a_lookup_at_most():
+    asked = []
+    matcher = Matcher(verify=lambda a, b: bool(asked.append(b)))
+    assert not matcher.choose(FREE_REWORDING[0], [(FREE_REWORDING[1], 0.9)] * 8).served
+    assert len(asked) == 3
+
+
+@pytest.mark.parametrize("verify", [lambda a, b: 1 / 0, lambda a, b: 0.01, lambda a, b: "no"])
+def test_a_verifier_that_fails_or_gives_no_bool_refuses(verify):
+    assert served(*FREE_REWORDING, verify=lambda a, b: True)
+    assert not served(*FREE_REWORDING, verify=verify)
+
+
+def test_a_time_limit_passes_through_a_verifier():
+    def verify(a, b):
+        raise SoftTimeLimitExceeded
+
+    with pytest.raises(SoftTimeLimitExceeded):
+        served(*FREE_REWORDING, verify=verify)
+
+
+def test_the_real_verifier_vouches_only_for_mutual_entailment_in_english():
+    verify = entailment_verifier()
+    verify.prepare()
+    assert served(*FREE_REWORDING, verify=verify)
+    assert not verify("Can I freeze cooked rice?", "Can I freeze rice?")
+    assert not verify("Il treno parte alle nove", "Il treno parte alle nove in punto")
+
+
+@pytest.mark.parametrize("threshold", [0, 1.5, float("nan"), "0.9", True])
+def test_a_wrong_threshold_is_named(threshold):
+    with pytest.raises(ConfigurationError, match="threshold"):
+        Matcher(threshold)
+
+
+def test_any_text_gets_a_verdict_and_another_number_is_never_served():
+    parts = MARKS.split(" ")
+    rng, matcher = random.Random(7), Matcher(verify=lambda a, b: True)
+    for _ in range(3000):
+        a, b = (rng.choice(["", " "]).join(rng.choices(parts, k=rng.randint(1, 7))) for _ in "ab")
+        assert matcher.judge(a, b, 0.99).reason
+        assert not matcher.judge(f"{a} 12 {b}", f"{a} 13 {b}", 0.99).served
