@@ -25,7 +25,7 @@ TOPICS = [
     ),
     Topic(
         "What does line 12 of the Makefile do?",
-        "Please tell me what line 12 of the Makefile does.",
+        "Quick question: what does line 12 of the Makefile do?",
         "What does line 21 of the Makefile do?",
     ),
     Topic(
