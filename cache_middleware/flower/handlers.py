@@ -41,6 +41,14 @@ class _Route(internals.BaseHandler):  # type: ignore[misc]
         self.set_header("X-Frame-Options", "SAMEORIGIN")
         self.set_header("Cache-Control", "no-store")
 
+    def log_exception(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        """Without the query, which may hold words of a prompt."""
+        level = logging.WARNING if isinstance(error, HTTPError) else logging.ERROR
+        details = None if isinstance(error, HTTPError) else error
+        logger.log(
+            level, "%s %s: %s", self.request.method, self.request.path, error, exc_info=details
+        )
+
     @property
     def is_api_open(self) -> bool:
         options = self.application.options

@@ -53,8 +53,7 @@ def overview(
     flying = list(snapshot.flights)[:_FLYING_TENANTS]
     flights = details.named(activity.read_flights(store, flying, now), records)
     recent = activity.read_recent(store, snapshot.active[:_ROWS], _ROWS)
-    matching = [space for space in snapshot.active if details.has_matches(records[space.id])]
-    matches = None
+    matching, matches = snapshot.matching, None
     if with_prompts:
         latest = [records[space.id] for space in matching[:_MATCHING_TENANTS]]
         matches = details.match_rows(store, latest, query.kind, query.text, _ROWS)

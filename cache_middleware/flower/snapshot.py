@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from cache_middleware.operations.details import has_matches
 from cache_middleware.operations.savings import Row, is_known, merged, tenant_row
 from cache_middleware.store import activity
 from cache_middleware.store.keyspace import Space
@@ -23,6 +24,7 @@ class Snapshot:
     minutes: dict[int, dict[str, int]]
     flights: dict[Space, int]
     active: list[Space]  # the tenant with the latest call first
+    matching: list[Space]  # those of them that have matched by meaning
     disabled: frozenset[str]
     sweep: activity.Sweep | None
 
@@ -38,16 +40,19 @@ def take_snapshot(store: Store, spaces: Iterable[Space] | None = None) -> Snapsh
     purge_mark, now = activity.read_purge_mark(store), activity.server_time(store)
     records = [*filter(is_known, read_tenants(store, store.spaces() if spaces is None else spaces))]
     pulses = list(activity.read_pulses(store, (record.space for record in records), now))
+    by_id = {record.space.id: record for record in records}
+    active = [pulse.space for pulse in sorted(pulses, key=lambda pulse: -pulse.last_call)]
     return Snapshot(
         at=now,
         started=started,
         purge_mark=purge_mark,
-        records={record.space.id: record for record in records},
+        records=by_id,
         total=merged(records),
         tenants=[tenant_row(record) for record in records],
         minutes=activity.calls_by_minute((pulse.ring for pulse in pulses), now),
         flights={pulse.space: pulse.flights for pulse in pulses if pulse.flights},
-        active=[pulse.space for pulse in sorted(pulses, key=lambda pulse: -pulse.last_call)],
+        active=active,
+        matching=[space for space in active if has_matches(by_id[space.id])],
         disabled=activity.read_disabled(store),
         sweep=activity.read_sweep(store),
         seconds=time.monotonic() - started,

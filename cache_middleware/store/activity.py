@@ -4,7 +4,6 @@ The formats are in lua/counters.lua and flight/lua/leases.lua. Times are the ser
 """
 
 import json
-import struct
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -16,7 +15,6 @@ from cache_middleware.store.store import Store
 
 OUTCOMES = ("hit", "semantic_hit", "shared", "miss", "uncached")
 MINUTES = 60
-_SLOT = struct.Struct(f">{1 + len(OUTCOMES)}I")
 
 
 class Pulse(NamedTuple):
@@ -71,14 +69,18 @@ def read_pulses(store: Store, spaces: Iterable[Space], now: float) -> Iterator[P
 
 def calls_by_minute(rings: Iterable[bytes], now: float) -> dict[int, dict[str, int]]:
     """The last hour's calls by outcome, under the time at which each minute began."""
-    current = int(now // 60)
-    sums = {minute: [0] * len(OUTCOMES) for minute in range(current - MINUTES + 1, current + 1)}
-    size = MINUTES * _SLOT.size
-    for ring in filter(None, rings):
-        for slot in _SLOT.iter_unpack(ring[:size].ljust(size, b"\0")):
-            if total := sums.get(slot[0]):
-                total[:] = map(int.__add__, total, slot[1:])
-    return {minute * 60: dict(zip(OUTCOMES, total, strict=True)) for minute, total in sums.items()}
+    import numpy as np  # slow to import, and most commands draw no chart
+
+    width = 1 + len(OUTCOMES)  # the minute, then the counts
+    size = MINUTES * width * 4
+    joined = b"".join(ring[:size].ljust(size, b"\0") for ring in rings if ring)
+    slots = np.frombuffer(joined, ">u4").reshape(-1, MINUTES, width)
+    current, calls = int(now // 60), {}
+    for minute in range(current - MINUTES + 1, current + 1):
+        slot = slots[:, minute % MINUTES]
+        sums = slot[slot[:, 0] == minute, 1:].sum(axis=0, dtype=np.int64)
+        calls[minute * 60] = dict(zip(OUTCOMES, sums.tolist(), strict=True))
+    return calls
 
 
 def read_recent(store: Store, spaces: Iterable[Space], most: int) -> list[RecentCall]:

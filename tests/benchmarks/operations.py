@@ -40,6 +40,7 @@ def populate(deployment, numbers):
     slots = sorted(range(minute - 59, minute + 1), key=lambda each: each % 60)
     ring = b"".join(n.to_bytes(4) for slot in slots for n in (slot, 5, 4, 3, 2, 1))
     for number in track(numbers, "Filling", transient=True):
+        (deployment.folder / "runs").write_text("")  # every body reads this file whole
         space = store.keyspace.of(str(number))
         with tenant(str(number)):
             tasks.read("a")

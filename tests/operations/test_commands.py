@@ -138,7 +138,7 @@ def test_purge_asks_first(tasks, command):
     command("purge", "acme", code=1)
     assert tasks.cache.stats("acme").entries == 1
     assert "Purged the tenant and 1 entry" in command("purge", "acme", input="y\n")
-    assert "Nothing was stored" in command("purge", "acme", "--yes")
+    assert "Nothing was stored" in command("purge", "--tenant", "acme", "--yes")
 
 
 def test_quota_changes_one_limit_and_keeps_the_other(tasks, command):
@@ -188,6 +188,7 @@ def test_disable_reaches_workers_and_callers_before_it_returns(deployment, tasks
         (["invalidate", "-t", "acme", "--task", "raed"], "Is it read?"),
         (["invalidate", "-t", "acme", "--all-tenants", "--tag", "x"], "not both"),
         (["invalidate", "--all-tenants", "--task", "read", "-a", '["a"]'], "one tenant"),
+        (["purge", "acme", "-t", "globex", "--yes"], "name one tenant"),
         (["purge", "--yes"], "name the tenant"),
         (["quota", "acme", "--max-bytes", "1,5GB"], "1.5GB"),
         (["quota", "acme", "--max-entries", "-1"], "x>=0"),

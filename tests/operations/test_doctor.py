@@ -4,6 +4,7 @@ import time
 import pytest
 
 from cache_middleware import Embedder, tenant
+from cache_middleware.celery.commands import checkups
 from tests.operations.traffic import APP
 from worker.local import Process, celery_command, wait_until
 
@@ -100,6 +101,15 @@ class TestServers:
     def test_a_full_server_is_a_problem(self, deployment, troubles):
         self.configure(deployment.cache_server, maxmemory="1mb")
         assert "nothing more is stored" in troubles(1, timeout=0.1)["server"]
+
+    def test_an_old_server_is_a_problem(self, troubles, monkeypatch):
+        monkeypatch.setattr(checkups, "_OLDEST_REDIS", 99)
+        assert "upgrade to Redis" in troubles(1, timeout=0.1)["server"]
+
+    def test_a_replica_is_a_problem(self, deployment, troubles):
+        with deployment.cache_server.client() as client:
+            client.replicaof("127.0.0.1", deployment.server.port)
+        assert "is a replica" in troubles(1, timeout=0.1)["server"]
 
     def test_dead_servers_are_problems_and_not_tracebacks(self, deployment, troubles):
         deployment.cache_server.kill()

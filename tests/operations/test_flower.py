@@ -264,10 +264,11 @@ def test_an_outage_is_shown_until_it_is_over(deployment, start_flower):
     page = flower.get("/cache")
     assert (page.status_code, "celery cache doctor" in page.text) == (503, True)
     assert statuses(flower) == {flower.get("/api/cache").status_code} == {503}
+    assert flower.get("/api/cache", text="refund").status_code == 503
     assert flower.metrics()["up",] == 0
     deployment.cache_server.start()
     wait_until(lambda: flower.get("/cache").status_code == 200)
-    assert "Traceback" not in flower.log()
+    assert re.findall("Traceback|refund", flower.log()) == []
 
 
 @pytest.mark.deployment("tests.apps.plain", workers=0, shared=False)

@@ -61,47 +61,43 @@ def invalidate(
 
 
 @click.command()
-@click.argument("name", metavar="TENANT", required=False)
-@options.tenant_id
+@options.tenant_argument
 @click.option("-y", "--yes", "-f", "--force", is_flag=True, help="Do not ask first.")
 @reporting(output.print_message)
-def purge(cache: TaskCache, name: str | None, tenant_id: str | None, yes: bool) -> Reply:
+def purge(cache: TaskCache, tenant: str | None, tenant_id: str | None, yes: bool) -> Reply:
     """Leave nothing of TENANT: no entry, statistic, record or quota."""
-    tenant = actions.tenant_to_purge(cache, name, tenant_id)
+    one = actions.tenant_to_purge(cache, tenant, tenant_id)
     if not yes:
-        shown = formats.tenant(tenant.record.name, tenant.space.id)
-        entries = formats.counted(tenant.record.entries, "entry", "entries")
+        shown = formats.tenant(one.record.name, one.space.id)
+        entries = formats.counted(one.record.entries, "entry", "entries")
         click.confirm(f"Purge {shown}, with {entries}?", abort=True, err=True)
-    with output.showing_entries_go(cache.store, tenant.space, tenant.record.entries):
-        return actions.purge(cache, tenant)
+    with output.showing_entries_go(cache.store, one.space, one.record.entries):
+        return actions.purge(cache, one)
 
 
 @click.command()
-@click.argument("name", metavar="TENANT", required=False)
-@options.tenant_id
+@options.tenant_argument
 @click.option("--max-bytes", callback=options.size_or_default, help="Such as 100MB, or default.")
 @click.option("--max-entries", callback=options.count_or_default, help="A number, or default.")
 @reporting(_print_quota)
-def quota(cache: TaskCache, name: str | None, tenant_id: str | None, **limits: Any) -> Reply:
+def quota(cache: TaskCache, tenant: str | None, tenant_id: str | None, **limits: Any) -> Reply:
     """Show TENANT's quota, or change it and evict down to it."""
-    tenant, store = actions.require_tenant(cache, name, tenant_id), cache.store
-    record = tenant.record
+    one, store = actions.require_tenant(cache, tenant, tenant_id), cache.store
+    record = one.record
     if changes := {limit: value for limit, value in limits.items() if value is not None}:
         if record.name is None:
             raise RequestError("calls without a tenant store nothing, so they have no quota")
         wanted = {limit: getattr(record, limit) for limit in record.own_quota} | changes
         wanted = {limit: value for limit, value in wanted.items() if value != DEFAULT}
-        with output.showing_entries_go(store, tenant.space, record.entries):
-            upkeep.set_quota(
-                store, tenant.space, wanted.get("max_bytes"), wanted.get("max_entries")
-            )
-        [record] = read_tenants(store, [tenant.space])
+        with output.showing_entries_go(store, one.space, record.entries):
+            upkeep.set_quota(store, one.space, wanted.get("max_bytes"), wanted.get("max_entries"))
+        [record] = read_tenants(store, [one.space])
     return {
         "tenant": record.name,
         "tenant_id": record.space.id,
         **{name: getattr(record, name) for name in ("entries", "bytes", *limits)},
         "own_limits": sorted(record.own_quota),
-        "dropped": max(0, tenant.record.entries - record.entries),
+        "dropped": max(0, one.record.entries - record.entries),
     }
 
 

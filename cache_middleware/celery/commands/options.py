@@ -43,12 +43,23 @@ def reporting(print_text: Callable[[Any], None]) -> Callable[[Callable[..., Any]
 
 
 def tenant_options(command: Command) -> Command:
-    return click.option("-t", "--tenant", metavar="NAME", help="The tenant.")(tenant_id(command))
-
-
-def tenant_id(command: Command) -> Command:
+    by_name = click.option("-t", "--tenant", metavar="NAME", help="The tenant.")
     help = "A tenant by the id that `stats --json` shows, for names that are hard to type."
-    return click.option("--tenant-id", metavar="ID", help=help)(command)
+    return by_name(click.option("--tenant-id", metavar="ID", help=help)(command))
+
+
+def tenant_argument(command: Callable[..., Any]) -> Any:
+    """The tenant may also be given without `--tenant`."""
+
+    @click.argument("name", metavar="[TENANT]", required=False)
+    @tenant_options
+    @wraps(command)
+    def run(name: str | None, tenant: str | None, **options: Any) -> None:
+        if name is not None and tenant is not None:
+            raise click.UsageError("name one tenant")
+        command(tenant=tenant if name is None else name, **options)
+
+    return run
 
 
 def call_options(command: Command) -> Command:
