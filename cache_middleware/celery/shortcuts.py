@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
-from celery import Task
+from celery import Task, signals
 from celery.backends.base import DisabledBackend
 from celery.backends.rpc import RPCBackend
 from celery.result import AsyncResult
@@ -121,8 +121,11 @@ class Shortcuts:
         return parent.add_trail(result) if parent else result
 
     def _key(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Key | None:
-        plan = self._pipeline.plan
-        if context.current.get().mode or not (call := as_received(self._task, args, kwargs)):
+        plan, current = self._pipeline.plan, context.current.get()
+        # A receiver besides ours may give the message a tenant, which the default must not hide.
+        if current.tenant is None and len(signals.before_task_publish.receivers) > 1:
+            return None
+        if current.mode or not (call := as_received(self._task, args, kwargs)):
             return None
         try:
             key = self._pipeline.admit(plan.parameters.bind(*call))

@@ -4,7 +4,7 @@ import asyncio
 import functools
 
 import pytest
-from celery import Celery, Task
+from celery import Celery, Task, signals
 
 from cache_middleware import CachedTask, ConfigurationError, Exact, TaskCache
 from cache_middleware.celery.startup import checked_pipelines
@@ -157,3 +157,21 @@ def test_without_a_backend_a_queued_call_has_no_outcome(app, acme):
     def task(): ...
 
     assert app.task_cache.outcome(task.delay()) is None
+
+
+def test_a_tenant_that_a_signal_adds_never_gets_the_default_tenants_entry(make_app):
+    app = make_app(task_cache_default_tenant="public", result_backend="cache+memory://")
+
+    @app.task(cache=Exact(), shared=False)
+    def whose():
+        return app.task_cache.tenant()
+
+    def add_tenant(headers, **_):
+        headers["tenant"] = "acme"
+
+    assert whose() == whose.delay().result == "public"
+    signals.before_task_publish.connect(add_tenant)
+    try:
+        assert whose.delay().state == "PENDING"
+    finally:
+        signals.before_task_publish.disconnect(add_tenant)
