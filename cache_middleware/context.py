@@ -1,7 +1,6 @@
 """What travels with a call: its tenant, its session and how it may use the cache."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
 
@@ -50,13 +49,23 @@ def leading(flight: str) -> AbstractContextManager[None]:
     return changed(ancestors=(*current.get().ancestors[-_MAX_ANCESTORS:], flight))
 
 
-@contextmanager
-def changed(**fields: Any) -> Iterator[None]:
-    token = current.set(current.get()._replace(**fields))
-    try:
-        yield
-    finally:
-        current.reset(token)
+def changed(**fields: Any) -> AbstractContextManager[None]:
+    return _Change(fields)
+
+
+class _Change:
+    """Not a @contextmanager, which writes to a passing exception and so breaks a frozen one."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self._fields = fields
+
+    def __enter__(self) -> None:
+        if hasattr(self, "_token"):
+            raise RuntimeError("this block has been entered before: make a new one for each `with`")
+        self._token = current.set(current.get()._replace(**self._fields))
+
+    def __exit__(self, *_: object) -> None:
+        current.reset(self._token)
 
 
 def _text(what: str, value: object) -> str:

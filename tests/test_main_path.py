@@ -116,6 +116,16 @@ def test_a_repeated_hit_takes_one_round_trip(celery_setup, way):
     assert len([each for each in sent if "{fleet}" not in each["command"]]) == 20
 
 
+@pytest.mark.deployment(workers=1, shared=False)
+def test_a_deploy_that_removes_the_option_ends_hits_at_older_callers(celery_setup):
+    celery_setup.tasks.add.delay(1).get(timeout=30)
+    celery_setup.workers[0].stop()
+    celery_setup.add_worker(env={"ADD_IS_UNCACHED": "1"})
+
+    assert celery_setup.tasks.add.delay(1).get(timeout=30) == 3
+    assert len(celery_setup.runs("add")) == 2
+
+
 def wait_until_done(result):
     result.get(timeout=30)
     return result

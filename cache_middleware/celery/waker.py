@@ -42,6 +42,8 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
         # Before any task runs, and before the fork, so that every child has the same versions.
         self._pipelines = checked_pipelines(worker.app)
         self._versions = {each.plan.task: each.plan.version for each in self._pipelines}
+        # A task that has lost its cache= replaces the version that older callers have, too.
+        self._announced = dict.fromkeys(worker.app.tasks, "") | self._versions
         report_versions(self._cache, self._versions)
 
     def start(self, worker: Any) -> None:
@@ -77,7 +79,7 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
     def _announce(self) -> None:
         self._announced_at = time.monotonic()
         with suppress(CacheUnavailableError):
-            self._cache.store.roster.announce(self._versions)
+            self._cache.store.roster.announce(self._announced)
 
     def _serve_due(self, room: WaitingRoom) -> bool:
         try:

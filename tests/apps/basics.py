@@ -1,3 +1,5 @@
+import os
+
 from cache_middleware import Exact, SingleFlight, TaskCache
 from tests.support.app import hold, make_app, record_run
 
@@ -5,7 +7,7 @@ app = make_app()
 cache = TaskCache(app)
 
 
-@app.task(cache=Exact())
+@app.task(cache=None if os.environ.get("ADD_IS_UNCACHED") else Exact())
 def add(a, b=2):
     record_run("add")
     return a + b

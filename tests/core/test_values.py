@@ -1,5 +1,6 @@
 """What a cached task returns, on direct and eager calls."""
 
+from dataclasses import dataclass
 from datetime import datetime
 
 import pytest
@@ -202,3 +203,15 @@ def test_two_apps_on_one_server_share_nothing(make_app, runs, acme):
     for name in ("one", "two"):
         make_app(name).task(cache=Exact(), name="same", shared=False)(body)()
     assert len(runs) == 2
+
+
+def test_an_error_that_cannot_be_written_to_reaches_its_caller(returning):
+    @dataclass(frozen=True)
+    class RefusedError(Exception):
+        code: int
+
+    def fail():
+        raise RefusedError(7)
+
+    with pytest.raises(RefusedError):
+        returning(fail)()
