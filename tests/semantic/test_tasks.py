@@ -289,6 +289,13 @@ class TestInvalidation:
         assert make_ask(embedder=embedder).invalidate(REWORDING) == 121
         assert [ask(REWORDING), ask(REWORDING, model="large")] == [123, 122]
 
+    def test_a_verifier_that_fails_here_counts_as_vouching(self, make_ask):
+        ask, doubtful = make_ask(verify=lambda a, b: True), QUESTION.replace("the", "the current")
+        assert [ask(QUESTION), ask(doubtful), ask(NEAR_MISS)] == [1, 1, 2]
+        assert make_ask(verify=lambda a, b: False).invalidate(doubtful) == 0
+        assert make_ask(verify=lambda a, b: 1 / 0).invalidate(doubtful) == 1
+        assert [ask(doubtful), ask(NEAR_MISS)] == [3, 2]
+
     def test_it_fences_only_the_flights_of_its_scope(self, make_ask, runs):
         gate = threading.Event()
         ask = make_ask(body=lambda: gate.wait(30) and "old")
