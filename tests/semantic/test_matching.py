@@ -51,6 +51,8 @@ def test_a_threshold_of_one_allows_only_case_and_spacing():
         ("Does smoking cause stress?", "Does stress cause smoking?", "places"),
         ("Who is the mayor of Lyon?", "Who was the mayor of Lyon?", "tense"),
         ("List the moons of Mars", "Describe the moons of Mars", "form"),
+        ("Is it flavor or flavour?", "Is it flavor or flavor?", "literal"),
+        ("Cut the price by 5", "Cut the price to 5", "role"),
         ("Hello!", "Thanks!", "courtesies"),
     ],
 )

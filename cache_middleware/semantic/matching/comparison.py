@@ -4,7 +4,7 @@ import enum
 import re
 from typing import NamedTuple
 
-from cache_middleware.semantic.matching.lexicon import WORDS, synonyms
+from cache_middleware.semantic.matching.lexicon import WORDS, analyse, synonyms
 from cache_middleware.semantic.matching.order import restore_order
 from cache_middleware.semantic.matching.phrasing import rule_words
 from cache_middleware.semantic.matching.reading import Reading, Term
@@ -15,6 +15,7 @@ _FOREIGN_EDGES = re.compile(
     rf"^(?:[¡¿ ]|(?:{_COURTESY})[,!.、]|请问)+|(?:[,.?] ?(?:{_COURTESY}))?[ .?!。؟।]*$",
     re.IGNORECASE,
 )
+_SAME_ALTERNATIVES = re.compile(r" ((?:\S+ ){1,2})or \1")
 _ASKING = WORDS["wh"] | {"i", "be", "was", "did"}
 
 
@@ -59,6 +60,8 @@ def compare(a: Reading, b: Reading) -> Finding:
         return _compare_foreign(a, b)
     if a.literals != b.literals:
         return _LITERAL
+    if _compares_spellings(a) or _compares_spellings(b):
+        return _LITERAL
     mentions = a.mentions_words or b.mentions_words
     if not mentions:
         a, b = a.corrected(b), b.corrected(a)
@@ -73,6 +76,12 @@ def compare(a: Reading, b: Reading) -> Finding:
     if finding.distance is Distance.UNKNOWN and reworded:
         return max(_REWORDED, _compare_terms(a.reworded_terms, b.reworded_terms, mentions))
     return finding
+
+
+def _compares_spellings(reading: Reading) -> bool:
+    """As in "color or colour", whose two sides the rules would even out."""
+    lemmas = (analyse(word)[0] + " " for word in reading.words)
+    return "or" in reading.lemmas and _SAME_ALTERNATIVES.search("".join(lemmas)) is not None
 
 
 def _has_stray_word(a: Reading, b: Reading) -> bool:

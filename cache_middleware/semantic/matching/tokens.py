@@ -99,7 +99,8 @@ def _add_word(words: list[str], word: str) -> None:
         words += [word[:-2], "'s"]
     else:
         parts = word.split("-")
-        words += parts if max(map(len, parts)) > 1 else [word]
+        forms = " ".join(FORMS.get(part, part) for part in parts)
+        words += forms.split() if max(map(len, parts)) > 1 else [word]
 
 
 def _is_pause(chunk: str, words: list[str], rest: str) -> bool:

@@ -43,6 +43,10 @@ def veto(a: Reading, b: Reading, *, is_near: bool) -> str | None:
     for reason, rivals in _RIVALS:
         if rivals & only_x and rivals & only_y:
             return reason
+    if _changes_preposition_of_a_number(x, y):
+        return "a number has another role"
+    if _content(x) == _content(y) and _verb_forms(x) != _verb_forms(y):
+        return "the tense differs"
     if _trades_places(_content(x), _content(y)):
         return "words have traded places"
     shared_x, shared_y = ([w for w in _content(t) if w in lemmas_x & lemmas_y] for t in (x, y))
@@ -58,6 +62,23 @@ def veto(a: Reading, b: Reading, *, is_near: bool) -> str | None:
 
 def _content(terms: list[Term]) -> list[str]:
     return [term.lemma for term in terms if term.lemma not in FUNCTION_WORDS and term.lemma != ","]
+
+
+def _verb_forms(terms: list[Term]) -> list[str]:
+    return [term.inflection for term in terms if term.inflection in ("ed", "ing")]
+
+
+def _changes_preposition_of_a_number(x: list[Term], y: list[Term]) -> bool:
+    """As in "cut it by 5" and "cut it to 5"."""
+    before_x, before_y = (
+        {
+            term.lemma: previous.lemma
+            for previous, term in itertools.pairwise(terms)
+            if term.is_literal and previous.lemma in WORDS["preposition"]
+        }
+        for terms in (x, y)
+    )
+    return any(before_y.get(number, word) != word for number, word in before_x.items())
 
 
 def _is_substitution(x: list[Term], y: list[Term]) -> bool:
