@@ -30,6 +30,7 @@ def test_the_default_serves_most_rewordings_and_almost_no_near_miss():
 
 def test_politeness_matches_below_the_threshold_and_a_synonym_needs_it():
     assert served("Hi, could you tell me what a mutex is? Thanks!", "What is a mutex?", 0.8)
+    assert served("hey Where is my card? please", "Where is my card?", 0.8)
     synonyms = "Where can I buy stamps?", "Where can I purchase stamps?"
     assert served(*synonyms, 0.96)
     assert not served(*synonyms, 0.94)

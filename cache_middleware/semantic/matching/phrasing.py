@@ -97,10 +97,14 @@ def rule_words() -> frozenset[str]:
     return FUNCTION_WORDS.union(WORDS["speaker"], (analyse(word)[0] for word in words))
 
 
+def _one_pause(text: str) -> str:
+    return _PAUSES.sub(r"\1", text)
+
+
 def rephrase(words: list[str]) -> tuple[list[str], list[str]]:
     """The words after the harmless rules, and after the rewordings too."""
     rules, triggered_by = _rules()
-    text = harmless = _PAUSES.sub(r"\1", " ".join([".", *words, ". "]))
+    text = harmless = _one_pause(" ".join([".", *words, ". "]))
     present = {".", *words}
     pending = sorted({number for word in present for number in triggered_by.get(word, ())})
     while pending:
@@ -111,7 +115,7 @@ def rephrase(words: list[str]) -> tuple[list[str], list[str]]:
         text, count = rule.pattern.subn(rule.replace, text)
         if not count:
             continue
-        text = text.removesuffix(", ").removesuffix(". ").removesuffix(", ") + ". "
+        text = _one_pause(text + ". ")
         harmless = text if rule.harmless else harmless
         new = set(text.split()) - present
         present |= new

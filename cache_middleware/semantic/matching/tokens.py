@@ -16,6 +16,8 @@ _GROUPED_NUMBER = re.compile(r"\W?[1-9]\d{0,2}(,\d{3})+")
 _CODE_LINE = re.compile(r"\n[ \t]+\S|```")
 _QUOTE_AHEAD = re.compile(r"""(?: +\w+){0,4}:? +["'`]""")
 _SMILES = frozenset("🙂😊😀🙏👋") | {":)", ":-)"}
+_LEAD_INS = {",", "hi", "hey", "hello", "please"}
+_OPENERS = FUNCTION_WORDS | WORDS["request"] | {"is", "are", "does"}
 _CUES = WORDS["literal"] | WORDS["naming"]
 
 
@@ -90,7 +92,8 @@ def _add_literal(tokens: Tokens, literal: str) -> Tokens:
 
 def _add_word(words: list[str], word: str) -> None:
     lowered = word.lower()
-    opens_clause = not words or words[-1] == "." or (words[-1] == "," and lowered in FUNCTION_WORDS)
+    previous = words[-1] if words else "."
+    opens_clause = previous == "." or (previous in _LEAD_INS and lowered in _OPENERS)
     if (opens_clause and word[1:] == lowered[1:]) or lowered.partition("'")[0] == "i":
         word = lowered
     if word in FORMS or (lowered in FORMS and not word.isalpha()):
