@@ -4,12 +4,12 @@ A value of an extension type is packed as a list whose head names the type. Name
 up in the table below: stored bytes never cause an import.
 """
 
+import gc
 import sys
 import zlib
 from collections.abc import Callable, Iterable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
-from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -24,6 +24,7 @@ Describe = Callable[[Any], list[Any]]
 _PLAIN, _EXTENDED = b"p", b"x"
 _CHECKSUM_BYTES = 4
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+_CONTAINERS = frozenset({list, dict})
 # msgpack packs these without asking us, and they come back as something else.
 _IMPOSTORS = frozenset({bytearray, memoryview, msgpack.ExtType, msgpack.Timestamp})
 
@@ -53,7 +54,7 @@ def register_type(
     refer to `name`, so keep it across releases and register it in every process.
     """
     marker = type_marker(f"user:{name}")
-    if cls in _SCALARS | _IMPOSTORS | {list, dict}:
+    if cls in _SCALARS | _IMPOSTORS | _CONTAINERS:
         raise ConfigurationError(f"register_type cannot change how {cls.__name__} is stored")
     for other in [other for other, (taken, _) in _extensions.items() if taken == marker]:
         if (other.__module__, other.__qualname__) != (cls.__module__, cls.__qualname__):
@@ -136,9 +137,9 @@ def _refuse_impostors(level: list[Any]) -> None:
     while not (types := set(map(type, level))) <= _SCALARS:
         if impostors := types & _IMPOSTORS:
             raise EncodingError(f"a value of type {impostors.pop().__name__}")
-        lists = [part for part in level if type(part) is list] if list in types else []
-        dicts = [part for part in level if type(part) is dict] if dict in types else []
-        level = list(chain.from_iterable(chain(lists, dicts, map(dict.values, dicts))))
+        if not types <= _SCALARS | _CONTAINERS:  # `describe` has listed the parts of the others
+            level = [part for part in level if type(part) in _CONTAINERS]
+        level = gc.get_referents(*level)  # all of their items, at the speed of C
 
 
 def _find_builder(_code: int, name: bytes) -> _Builder:

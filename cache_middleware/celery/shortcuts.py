@@ -58,6 +58,16 @@ def as_received(task: Task, args: Sequence[Any], kwargs: dict[str, Any]) -> Call
     return args, kwargs
 
 
+class FollowerResult(AsyncResult):  # type: ignore[misc]
+    """Subscribes only if it must wait: a herd's subscriptions would delay every other result."""
+
+    def get(self, *args: Any, **options: Any) -> Any:
+        self.ready()
+        return super().get(*args, **options)
+
+    wait = get
+
+
 class Shortcuts:
     """What one task may do at the caller. Whatever is in doubt goes to a worker."""
 
@@ -158,9 +168,11 @@ class Shortcuts:
         room = self._cache.waiting_room
         with self._cache.app.producer_or_acquire() as producer:
             recorder = Recorder(producer.channel)
-            result = publish(producer=Producer(recorder), headers={WAITED: flight.serial})
+            # The option only keeps Celery from subscribing; the header is what a worker obeys.
+            headers = {WAITED: flight.serial, "ignore_result": False}
+            id = publish(producer=Producer(recorder), ignore_result=True, headers=headers).id
             # A child's result names its parent, which only its message knows.
-            plain_id = None if self._cache.app.current_worker_task else result.id
+            plain_id = None if self._cache.app.current_worker_task else id
             if not (room and recorder.envelope and room.park(flight, recorder.envelope, plain_id)):
                 recorder.publish_after_all()
-        return result
+        return FollowerResult(id, backend=self._task.backend, app=self._cache.app)

@@ -1,11 +1,14 @@
 """Each way in, over small and large results, arguments, tenant counts and caches."""
 
 import itertools
+import os
 import random
 import subprocess
 import sys
+import tempfile
 import time
 import zlib
+from multiprocessing import get_context
 from statistics import median
 
 from celery import chain, group
@@ -89,10 +92,18 @@ def growth(deployment):
         with tenant(f"tenant {number % tenants}"):
             entry(number, number % 2)
 
-    def fill(tenants, start, stop):
-        for number in range(start, stop):
+    def store(tenants, numbers):
+        for number in numbers:
             with tenant(f"tenant {number % tenants}"):
                 entry(number, number % 2)
+
+    def fill(tenants, start, stop):
+        shares = [(tenants, range(start + first, stop, 3)) for first in range(3)]
+        writers = [get_context("fork").Process(target=store, args=share) for share in shares]
+        for writer in writers:
+            writer.start()
+        for writer in writers:
+            writer.join()
         seconds = median(seconds_each(lambda: hit(tenants, stop), 500) for _ in range(9))
         print(
             f"  direct hit, {tenants:,} tenants, {stop:,} entries: {show_time(seconds)}", flush=True
@@ -142,7 +153,9 @@ def costs():
         "import time, celery.app.task, redis; t = time.perf_counter(); import cache_middleware; "
     )
     command = [sys.executable, "-c", program + "print(time.perf_counter() - t)"]
-    seconds = median(float(subprocess.check_output(command)) for _ in range(7))
+    with tempfile.TemporaryDirectory() as bytecode:  # as after an ordinary install
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
+        seconds = median(float(subprocess.check_output(command, env=env)) for _ in range(7))
     print(f"  import, after Celery and redis-py: {show_time(seconds)}")
     packed = codec.encode(document(10**6))
     started = time.perf_counter()

@@ -79,6 +79,8 @@ def test_an_integer_of_any_length_comes_back():
         bytearray(b"x"),
         {"deep": [({"er": memoryview(b"x")},)]},
         [msgpack.ExtType(0, b"t"), 1],
+        {memoryview(b"as a key"): 1},
+        {"a": {"b": bytearray(b"x")}},
         msgpack.Timestamp(1),
         np.array([object()]),
         np.ma.array([1]),

@@ -1,6 +1,6 @@
 -- uses: store/counters
 -- The start of look.lua. It stands before the other libraries, because Lua makes their functions
--- anew on every call, and a hit needs none of them.
+-- anew on every call, and a hit or a caller's miss needs none of them.
 --
 -- args.offer is {an entry's token, a key, its expiry}: if that entry answers, ARGV[2] is stored
 -- under the key in place of a reply with the value. So a task's result needs no second round trip.
@@ -26,3 +26,4 @@ end
 local is_newcomer = not (args.waited or args.distrust)
 local answer = is_newcomer and hit()
 if answer then return answer end
+if is_newcomer and not (serials[2] or args.token or args.counts_misses) then return {report, 'miss'} end

@@ -1,8 +1,9 @@
 -- uses: store/rows
 -- A tenant's quota, the server's own limit, and the tenant's claim on the fleet's total.
 
+local quota
 local function read_quota()
-  local quota = call('HMGET', space .. 'quota', 'bytes', 'entries')
+  quota = quota or call('HMGET', space .. 'quota', 'bytes', 'entries')
   return math.min(tonumber(quota[1]) or args.max_bytes, args.max_total_bytes),
     tonumber(quota[2]) or args.max_entries or math.huge
 end
@@ -15,8 +16,12 @@ end
 -- The server is often the broker's too, so a quarter of it is left alone.
 local function server_has_room(bytes)
   local info = redis.call('INFO', 'memory')
-  local limit = tonumber(info:match('\nmaxmemory:(%d+)')) or 0
-  return limit == 0 or tonumber(info:match('\nused_memory:(%d+)')) + bytes <= 0.75 * limit
+  local function field(name)  -- a plain search is several times quicker than a pattern
+    local _, at = info:find(name, 1, true)
+    return at and tonumber(info:match('^%d+', at + 1)) or 0
+  end
+  local limit = field('\nmaxmemory:')
+  return limit == 0 or field('\nused_memory:') + bytes <= 0.75 * limit
 end
 
 -- Evicts, least recently used first. Returns whether the tenant is still over.
