@@ -13,7 +13,9 @@ from cache_middleware.store.store import Store
 
 @dataclass(frozen=True)
 class Stats(Mapping[str, Any]):
-    """Each call counts once, under its outcome. Read as `stats.hits` or `stats["hits"]`."""
+    """Each call counts under its outcome; a miss that a fault caused is also `uncached`.
+
+    Read as `stats.hits` or `stats["hits"]`."""
 
     hits: int = 0
     semantic_hits: int = 0

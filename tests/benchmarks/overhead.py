@@ -14,7 +14,7 @@ from tests.support.deployment import Deployment
 APP = "tests.apps.uncached"
 
 
-def overhead(generations=4, rounds=60, calls=25):
+def overhead(generations=6, rounds=60, calls=25):
     """Two equal processes differ by a few percent, so both sides are started several times."""
     times = {OURS: [], "plain": []}
     for _ in range(generations):

@@ -112,9 +112,12 @@ def growth(deployment):
     def step(title, action):
         client.slowlog_reset()
         seconds = seconds_each(action, 1)
-        slowest = max((each["duration"] for each in client.slowlog_get(1000)), default=0) / 1e6
-        longest = show_time(slowest) if slowest else "under 1 ms"
-        print(f"  {title}: {show_time(seconds)}; longest command {longest}", flush=True)
+        longest = {"script": 0, "other command": 0}
+        for each in client.slowlog_get(100_000):
+            kind = "script" if each["command"].startswith(b"EVAL") else "other command"
+            longest[kind] = max(longest[kind], each["duration"] / 1e6)
+        slowest = (f"{kind} {show_time(t) if t else 'under 1 ms'}" for kind, t in longest.items())
+        print(f"  {title}: {show_time(seconds)}; longest {', '.join(slowest)}", flush=True)
 
     print("\nBy the cache's size")
     client.config_set("slowlog-log-slower-than", 1000)

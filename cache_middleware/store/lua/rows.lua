@@ -2,7 +2,7 @@
 -- Making and dropping rows.
 
 -- One step drops no more than this, so that no script holds the server for long.
-local BATCH_ROWS, BATCH_BYTES = 100, 16 * 1024 * 1024
+local BATCH_ROWS, BATCH_BYTES = 50, 16 * 1024 * 1024
 -- A lapsed flight is kept a while, for its successor to inherit its followers.
 local LAPSE_GRACE = 60000
 
