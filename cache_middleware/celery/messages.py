@@ -22,10 +22,20 @@ class Message(NamedTuple):
         producer.publish(self.body, headers=self.headers | headers, **self.options, **options)
 
 
-def keep_message(sender: Any, request: Any, **_: Any) -> None:
-    """Receives `task_received`: only the worker's main process sees the message itself."""
+def keeping_messages(request_class: Any, consumer: Any) -> type:
+    """A cached task's `Request`: only the worker's main process sees the message itself."""
+
+    class Request(request_class):  # type: ignore[misc]
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options)
+            _keep_message(consumer, self)
+
+    return Request
+
+
+def _keep_message(consumer: Any, request: Any) -> None:
     message = request.message
-    if getattr(request.task, "cache", None) is None or "task" not in message.headers:
+    if "task" not in message.headers:
         return
     options = {name: message.properties[name] for name in _PROPERTIES if name in message.properties}
     options |= {
@@ -35,7 +45,7 @@ def keep_message(sender: Any, request: Any, **_: Any) -> None:
         "exchange": message.delivery_info.get("exchange") or "",
         "routing_key": message.delivery_info.get("routing_key"),
     }
-    if queue := internals.source_queue(sender, message):
+    if queue := internals.source_queue(consumer, message):
         options |= {"exchange": "", "routing_key": queue}
     kept = message.body, message.headers, options
     request.request_dict["properties"] = message.properties | {_KEPT: kept}

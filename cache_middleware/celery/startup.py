@@ -5,7 +5,7 @@ from weakref import WeakSet
 
 from celery import Celery, Task, signals
 
-from cache_middleware.celery import headers, internals, messages
+from cache_middleware.celery import headers, internals
 from cache_middleware.celery.task import SWEEP_TASK, CachedTask, has_policy
 from cache_middleware.errors import ConfigurationError
 from cache_middleware.pipeline import Pipeline
@@ -78,8 +78,7 @@ signals.worker_init.connect(check_at_start)
 signals.worker_init.connect(internals.count_soft_time_limits)
 signals.beat_init.connect(check_at_start)
 signals.beat_init.connect(schedule_sweep)
-signals.before_task_publish.connect(headers.stamp_message)
-signals.task_received.connect(messages.keep_message)
-signals.task_prerun.connect(headers.enter_task)
-signals.task_postrun.connect(headers.leave_task)
+signals.before_task_publish.connect(headers.stamp_message, weak=False)
+signals.task_prerun.connect(headers.enter_task, weak=False)
+signals.task_postrun.connect(headers.leave_task, weak=False)
 internals.record_outcomes_with_results()

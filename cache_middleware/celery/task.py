@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 from celery import Task
 from celery.app.task import Context
 from celery.result import AsyncResult, EagerResult
+from celery.utils.imports import symbol_by_name
 
 from cache_middleware import context
 from cache_middleware.celery import internals
 from cache_middleware.celery.callers import DirectCaller, EagerCaller, QueuedCaller
 from cache_middleware.celery.headers import errback_context
+from cache_middleware.celery.messages import keeping_messages
 from cache_middleware.celery.shortcuts import HARMLESS_OPTIONS, Shortcuts, as_received
 from cache_middleware.errors import ConfigurationError, warn_once
 from cache_middleware.flight.caller import Outcome
@@ -74,6 +76,11 @@ class CachedTask(Task):  # type: ignore[misc]
         # It only returns with throw=False, and what the body returns then is not its result.
         self.request.cache_retry = super().retry(*args, **options)
         return self.request.cache_retry
+
+    def start_strategy(self, app: Any, consumer: Any, **options: Any) -> Any:
+        if has_policy(self):
+            self.Request = keeping_messages(symbol_by_name(type(self).Request), consumer)
+        return super().start_strategy(app, consumer, **options)
 
     def on_replace(self, sig: Any) -> Any:
         with context.changed(mode=self.request.get("cache_mode")):
