@@ -10,7 +10,7 @@ from cache_middleware.plan import Plan
 from cache_middleware.policy import Semantic
 from cache_middleware.semantic.embedder import EmbeddingError
 from cache_middleware.semantic.finder import Decision, Finder, Query
-from cache_middleware.semantic.messages import split_prompt
+from cache_middleware.semantic.messages import makes_text_literal, split_prompt
 from cache_middleware.semantic.records import Kind, MatchRecord, keep_record, shown_answer
 from cache_middleware.store import upkeep
 from cache_middleware.store.keyspace import Key
@@ -103,8 +103,10 @@ class SemanticLayer:
     ) -> tuple[str, str] | None:
         """The call's scope and its text."""
         parameters, argument = self._plan.parameters, self._policy.argument
-        prompt = split_prompt(parameters.with_defaults(passed)[argument])
-        if prompt is None:
+        arguments = parameters.with_defaults(passed)
+        prompt = split_prompt(arguments.pop(argument))
+        keyed = [value for name, value in arguments.items() if name not in self._policy.ignore]
+        if prompt is None or makes_text_literal(keyed):
             return None
         others = passed | {argument: ["scope", prompt.rest]}
         return parameters.digest(tenant, self._plan.task, others, omit_defaults)[:32], prompt.text

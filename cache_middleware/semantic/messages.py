@@ -29,6 +29,15 @@ def split_prompt(value: object) -> Prompt | None:
     return prompt
 
 
+def makes_text_literal(others: object) -> bool:
+    """Whether another argument, such as a system prompt, says to translate or proofread."""
+    if isinstance(others, str):
+        return works_on_text(others)
+    if isinstance(others, dict):
+        return any(map(makes_text_literal, others.values()))
+    return isinstance(others, list | tuple) and any(map(makes_text_literal, others))
+
+
 def _split_chat(messages: object) -> Prompt | None:
     if not isinstance(messages, list | tuple) or not messages:
         return None

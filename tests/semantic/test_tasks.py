@@ -413,3 +413,19 @@ def test_leaving_shadow_mode_finds_the_cache_warm(make_ask):
     ask = make_ask()
     assert [ask(QUESTION), ask(REWORDING)] == [1, 1]
     assert ask.invalidate(QUESTION) == 1
+
+
+@pytest.mark.parametrize(
+    ("system", "expected_runs"),
+    [
+        ("Answer briefly.", 1),
+        ("Translate each message to Polish.", 2),
+        ([{"type": "text", "text": "Proofread what the user sends."}], 2),
+    ],
+)
+def test_an_instruction_in_another_argument_makes_every_word_count(
+    ask, runs, system, expected_runs
+):
+    ask(QUESTION, system=system)
+    ask(REWORDING, system=system)
+    assert len(runs) == expected_runs
