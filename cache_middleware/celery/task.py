@@ -79,7 +79,8 @@ class CachedTask(Task):  # type: ignore[misc]
 
     def start_strategy(self, app: Any, consumer: Any, **options: Any) -> Any:
         if has_policy(self):
-            self.Request = keeping_messages(symbol_by_name(type(self).Request), consumer)
+            task_class: Any = type(self)  # not the instance: each new connection comes here again
+            self.Request = keeping_messages(symbol_by_name(task_class.Request), consumer)
         return super().start_strategy(app, consumer, **options)
 
     def on_replace(self, sig: Any) -> Any:
