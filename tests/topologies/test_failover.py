@@ -26,6 +26,10 @@ class TestSentinel:
         leader, _ = lead(celery_setup, name)
         results = [leader, held.delay(name), held.delay(name), (held.s(name) | add.s(0)).delay()]
         drain_queue(celery_setup)
+        # kombu 5.7 ends a worker that loses Sentinel's primary while it holds an unacknowledged
+        # message. Only the leader's may, so that the other worker lives to wake the followers.
+        wait_until(lambda: "3 waiting" in held.explain(name).reason)
+        wait_until(lambda: celery_setup.sentinels.primary().client().hlen("unacked") <= 1)
         celery_setup.sentinels.wait_for_replica()
         celery_setup.sentinels.fail_over()
         celery_setup.release(name)
