@@ -12,10 +12,10 @@ from cache_middleware.semantic.embedder import Vector
 
 # Part of every partition's identity: raise it with any change to what this module computes.
 CODES_VERSION = 1
-CODE_BITS = 256
+CODE_BITS, CODE_BYTES = 256, 32
 
-_WEIGHT_BITS = np.array([[1], [2], [4]], np.uint8)
-_MASK_WEIGHTS = _WEIGHT_BITS.repeat(4).astype(np.float32)
+Bytes = NDArray[np.uint8]
+
 _NUMBERS = re.compile(r"\d+")
 
 
@@ -24,12 +24,10 @@ class Probe:
 
     def __init__(self, text: str, vector: Vector) -> None:
         self.text, self.vector = text, vector
-        self._projection = _project(vector)
-        self.code = np.packbits(self._projection > 0).view("<u8")
-        self.landmark = _landmark(text)
-
-    def shares_landmark(self, text: str) -> bool:
-        return bool(self.landmark) and _landmark(text) == self.landmark
+        self.projection = _project(vector)
+        self.code = np.packbits(self.projection > 0)
+        self._numbers = _numbers(text)
+        self.landmark = zlib.crc32(b" ".join(self._numbers))  # 0 where there are none
 
     def sketch(self) -> bytes:
         """What a mirror holds."""
@@ -40,18 +38,22 @@ class Probe:
         scaled: Vector = self.vector * (127 / np.abs(self.vector).max())
         return np.rint(scaled).astype(np.int8).tobytes() + self.text.encode(errors="surrogatepass")
 
-    def estimates(self, codes: NDArray[np.uint64]) -> Vector:
-        """A rough cosine to each column of four words. A bit weighs by how sure this is of it."""
-        weights = np.abs(self._projection)
-        weights = (weights * (7.99 / (float(weights.max()) or 1))).astype(np.uint8)
-        masks = np.packbits(weights & _WEIGHT_BITS).view("<u8").reshape(3, 4, 1)
-        differing = np.bitwise_count((codes ^ self.code[:, None]) & masks).reshape(12, -1)
-        cosines: Vector = 1 - _MASK_WEIGHTS @ differing * (2 / (int(weights.sum()) or 1))
-        return cosines
+    def text_of(self, stored: bytes) -> str:
+        """Empty where it cannot be read."""
+        try:
+            return stored[len(self.vector) :].decode(errors="surrogatepass")
+        except UnicodeDecodeError:
+            return ""
 
-    def similarities(self, vectors: bytes) -> list[float]:
-        """The cosine to each of the stored vectors that follow one another in `vectors`."""
-        rows = np.frombuffer(vectors, np.int8).reshape(-1, len(self.vector)).astype(np.float32)
+    def shares_landmark(self, stored: bytes) -> bool:
+        if not self._numbers or stored.find(self._numbers[-1], len(self.vector)) < 0:
+            return False  # a quick way out for most
+        return _numbers(self.text_of(stored)) == self._numbers
+
+    def similarities(self, stored: list[bytes]) -> list[float]:
+        width = len(self.vector)
+        vectors = np.array(stored, f"S{width}")  # cuts the texts off
+        rows = vectors.view(np.int8).reshape(-1, width).astype(np.float32)
         lengths = np.sqrt(np.maximum(np.vecdot(rows, rows), 1))
         cosines: list[float] = (np.vecdot(rows, self.vector) / lengths).tolist()
         return cosines
@@ -72,6 +74,6 @@ def _signs(width: int) -> NDArray[np.float32]:
     return np.where(noise < 0, -1, 1).astype(np.float32).reshape(repeats, width)
 
 
-def _landmark(text: str) -> int:
-    """A checksum of the text's numbers, or 0: embedders hardly tell order 4821 from 4812."""
-    return zlib.crc32(" ".join(sorted(_NUMBERS.findall(text))).encode())
+def _numbers(text: str) -> list[bytes]:
+    """Their checksum is the text's landmark: embedders hardly tell order 4821 from 4812."""
+    return [number.encode() for number in sorted(_NUMBERS.findall(text))]

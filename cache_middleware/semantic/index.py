@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 from cache_middleware.semantic.codes import CODES_VERSION, Probe
 from cache_middleware.semantic.matching import RULES_VERSION
 from cache_middleware.semantic.mirror import MEMBER, Mirror, mirrors
+from cache_middleware.semantic.proposals import propose, propose_newest
 from cache_middleware.store.keyspace import Space
 from cache_middleware.store.scripts import Script
+from cache_middleware.store.server import Sequel
 from cache_middleware.store.store import Meaning, Store
 
 _SEARCH = Script("semantic/search", when_full=True)
@@ -17,13 +19,17 @@ _FORGET = Script("semantic/forget", when_full=True)
 
 _MODEL_BYTES, _ID_BYTES = 4, 12
 _ROUNDING = 0.002  # by how much a stored vector's cosine may be off
-_TEXT_HEAD = 2048  # the rest of a longer text goes around Lua
+_TEXT_HEAD = 2048  # a longer text goes around Lua
 _NEWS = 64  # as in search.lua
 _PAGE = 4000
 _MOST_PROPOSED = 128
 _ROWS_PER_DROP = 50
+# An invalidation looks below the floor: other mirrors scan other bytes, and may find by luck.
+_INSISTENT_FLOOR = 0.75
 # A lookup that has not caught up by then decides on what it has, and the next one goes on.
 _PATIENCE = 2.0
+
+Entries = dict[int, bytes]  # vectors and texts by serial
 
 
 class Partition(NamedTuple):
@@ -52,11 +58,26 @@ class Partition(NamedTuple):
     def key(self) -> str:
         return f"{self.space.prefix}m:{self.scope}"
 
+    def entry_keys(self, serials: list[int]) -> list[str]:
+        """Each holds an entry's vector and text, and goes with the entry."""
+        prefix = f"{self.space.prefix}e:"
+        return [f"{prefix}{serial}" for serial in serials]
+
 
 class Candidate(NamedTuple):
     serial: str
     text: str
     similarity: float
+
+
+class _Report(NamedTuple):
+    """What one round trip has told. See search.lua."""
+
+    size: int
+    epoch: bytes | None
+    news: Any
+    entries: Entries  # those proposed that are still there
+    gone: list[int]  # the rows of the others
 
 
 def model_id(embedder: str, width: int) -> bytes:
@@ -76,20 +97,19 @@ class Index:
         with mirrors.hold((self._store.server, partition)) as mirror:
             if self._insist and mirror.is_partial:
                 mirror.reset()
-            entries = self._gather(mirror, partition, probe, floor, count)
-        width = len(probe.vector)
-        entries = {serial: head for serial, head in entries.items() if len(head) > width}
+            reach = floor * _INSISTENT_FLOOR if self._insist else floor
+            entries = self._gather(mirror, partition, probe, reach, count)
         if not entries:
             return []
-        cosines = probe.similarities(b"".join([head[:width] for head in entries.values()]))
-        candidates = []
-        for rank, (cosine, serial) in enumerate(sorted(zip(cosines, entries, strict=True))[::-1]):
-            if cosine < floor - _ROUNDING or (rank == count and not probe.landmark):
-                break
-            text = self._text(partition, serial, entries[serial], width)
-            if text and (rank < count or probe.shares_landmark(text)):
-                candidates.append(Candidate(serial, text, min(cosine, 1.0)))
-        return candidates
+        cosines = probe.similarities(list(entries.values()))
+        ranked = sorted(zip(cosines, entries, strict=True), reverse=True)
+        further = ranked[count:] if probe.landmark else []
+        marked = [each for each in further if probe.shares_landmark(entries[each[1]])]
+        return [
+            Candidate(str(serial), text, min(cosine, 1.0))
+            for cosine, serial in ranked[:count] + marked
+            if cosine >= floor - _ROUNDING and (text := probe.text_of(entries[serial]))
+        ]
 
     def partitions(self, space: Space, scope: str) -> Iterator[Partition]:
         """Those of every version, `vary` value and model."""
@@ -116,23 +136,16 @@ class Index:
 
     def _gather(
         self, mirror: Mirror, partition: Partition, probe: Probe, floor: float, count: int
-    ) -> dict[str, bytes]:
-        """Vectors and texts by serial. One round trip, unless a stale mirror matters."""
+    ) -> Entries:
+        """One round trip, unless a stale mirror matters."""
         deadline = float("inf") if self._insist else time.monotonic() + _PATIENCE
-        last, wanted, has_caught_up = str(len(probe.vector) + _TEXT_HEAD - 1), count, False
+        wanted, has_caught_up = count, False
         while True:
-            rows = mirror.nearest(probe, floor, wanted)
-            serials = mirror.serials(rows)
-            args = {
-                "epoch": mirror.epoch,
-                "cursor": mirror.cursor,
-                "serials": serials,
-                "last": last,
-            }
-            size, epoch, news, *heads = self._run(_SEARCH, partition, args)
+            size, epoch, news, entries, gone = self._ask(mirror, partition, probe, floor, wanted)
             if epoch is None:
-                mirror.reset()
-                return dict(zip(map(bytes.decode, news), heads, strict=True))
+                if mirror.epoch:
+                    mirror.reset()
+                return self._completed(partition, probe, news)
             if epoch != mirror.epoch:
                 mirror.reset(epoch, news, size)
                 mirrors.account(mirror)  # others make room before this one fills
@@ -140,60 +153,77 @@ class Index:
             elif mirror.size > size + size // 4 + _NEWS:  # too many of its members have gone
                 mirror.reset()
             else:
-                if gone := [row for row, head in zip(rows, heads, strict=True) if not head]:
+                if gone:
                     mirror.remove(gone)
                     wanted = max(wanted, min(2 * wanted, _MOST_PROPOSED))
-                is_near = self._take_news(mirror, partition, news, probe, floor, deadline)
+                self._extend(mirror, news)
+                if is_behind := len(news) == _NEWS:
+                    self._catch_up(mirror, partition, deadline)
                 # What joined after the first round trip is younger than this lookup.
-                if not (gone or (is_near and not has_caught_up)) or time.monotonic() > deadline:
-                    return dict(zip(serials, heads, strict=True))
+                if not (gone or (is_behind and not has_caught_up)) or time.monotonic() > deadline:
+                    near = propose_newest(mirror, probe, floor, len(news))
+                    return entries | self._read(partition, mirror.serials(near))
             has_caught_up = True
 
-    def _take_news(
-        self,
-        mirror: Mirror,
-        partition: Partition,
-        news: list[bytes],
-        probe: Probe,
-        floor: float,
-        deadline: float,
-    ) -> bool:
-        """Returns whether any of the new members may be near."""
-        if not news:
-            return False
-        self._extend(mirror, news)
-        if len(news) < _NEWS:
-            return mirror.has_near(probe, floor, newest=len(news))
-        self._catch_up(mirror, partition, deadline)
-        return True
+    def _ask(
+        self, mirror: Mirror, partition: Partition, probe: Probe, floor: float, count: int
+    ) -> _Report:
+        """Scans the mirror while the server runs the script, and reads its proposals behind it."""
+        rows: list[int] = []
+        serials: list[int] = []
+
+        def proposed_keys() -> list[str]:
+            rows[:] = propose(mirror, probe, floor, count)
+            serials[:] = mirror.serials(rows)
+            return partition.entry_keys(serials)
+
+        args = {"epoch": mirror.epoch, "cursor": mirror.cursor, "head_bytes": _head_bytes(probe)}
+        size, epoch, news, *read = self._run(_SEARCH, partition, args, then=proposed_keys)
+        stored = read[0] if rows else []
+        gone = [] if all(stored) else [r for r, each in zip(rows, stored, strict=True) if not each]
+        return _Report(size, epoch, news, _present(serials, stored), gone)
+
+    def _completed(self, partition: Partition, probe: Probe, pairs: list[list[bytes]]) -> Entries:
+        """A small partition's entries, of which the script has cut the long ones."""
+        heads = {int(serial): head for serial, head in pairs if head}
+        cut = [serial for serial, head in heads.items() if len(head) == _head_bytes(probe)]
+        whole = {serial: head for serial, head in heads.items() if serial not in cut}
+        return whole | self._read(partition, cut)
 
     def _catch_up(self, mirror: Mirror, partition: Partition, deadline: float) -> None:
         stop = b"(" + partition.id + b"\xff"
         while time.monotonic() < deadline:
             page = self._members(partition.key, b"(" + mirror.cursor, stop, _PAGE)
-            if page:
-                self._extend(mirror, page)
+            self._extend(mirror, page)
             if len(page) < _PAGE:
                 return
 
     def _extend(self, mirror: Mirror, members: list[bytes]) -> None:
-        whole = [member for member in members if len(member) == MEMBER.itemsize]
-        mirror.extend(b"".join(whole), members[-1], is_bounded=not self._insist)
+        if members:
+            whole = [member for member in members if len(member) == MEMBER.itemsize]
+            mirror.extend(b"".join(whole), members[-1], is_bounded=not self._insist)
 
-    def _text(self, partition: Partition, serial: str, head: bytes, width: int) -> str | None:
-        if len(text := head[width:]) == _TEXT_HEAD:
-            key = f"{partition.space.prefix}e:{serial}"
-            text = self._store.server.call("GETRANGE", key, width, -1, insist=self._insist)
-        try:
-            return text.decode(errors="surrogatepass")
-        except UnicodeDecodeError:
-            return None
+    def _read(self, partition: Partition, serials: list[int]) -> Entries:
+        if not serials:
+            return {}
+        keys = partition.entry_keys(serials)
+        return _present(serials, self._store.server.call("MGET", *keys, insist=self._insist))
 
     def _members(self, key: str, start: bytes, stop: bytes, most: int) -> list[bytes]:
         command = "ZRANGEBYLEX", key, start, stop, "LIMIT", 0, most
         members: list[bytes] = self._store.server.call(*command, insist=self._insist)
         return members
 
-    def _run(self, script: Script, partition: Partition, args: dict[str, Any]) -> list[Any]:
+    def _run(
+        self, script: Script, partition: Partition, args: dict[str, Any], then: Sequel | None = None
+    ) -> list[Any]:
         args["scope"], args["partition"] = partition.scope, partition.id
-        return self._store.run(script, partition.space, args, insist=self._insist)
+        return self._store.run(script, partition.space, args, insist=self._insist, then=then)
+
+
+def _head_bytes(probe: Probe) -> int:
+    return len(probe.vector) + _TEXT_HEAD
+
+
+def _present(serials: list[int], stored: list[bytes | None]) -> Entries:
+    return {serial: each for serial, each in zip(serials, stored, strict=True) if each}

@@ -1,6 +1,6 @@
 """One Redis, Sentinel group or Cluster, behind short timeouts and a breaker."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,6 +21,9 @@ _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 _OUTAGES = (exceptions.ReadOnlyError, exceptions.ClusterDownError, exceptions.MasterDownError)
 # A server that takes no writes answers PING, but it holds back or refuses this script.
 _PROBE = "#!lua flags=allow-oom\nreturn 1"
+
+# Chooses keys of the same tenant to read, while the server runs a script.
+Sequel = Callable[[], list[str]]
 
 
 class Server:
@@ -46,26 +49,31 @@ class Server:
         args: Mapping[str, Any],
         *blobs: bytes,
         insist: bool = False,
+        then: Sequel | None = None,
     ) -> Any:
         """The script gets `key` as KEYS[1], `args` packed as ARGV[1], and then the blobs."""
         packer = msgpack.Packer(use_bin_type=False, unicode_errors="replace", buf_size=512)
         tail = (1, key, packer.pack(args), *blobs)
         try:
-            return self.call("EVALSHA", script.sha, *tail, insist=insist)
+            return self.call("EVALSHA", script.sha, *tail, insist=insist, then=then)
         except CacheUnavailableError as error:
             if not isinstance(error.__cause__, exceptions.NoScriptError):
                 raise
-        return self.call("EVAL", script.source, *tail, insist=insist)
+        return self.call("EVAL", script.source, *tail, insist=insist, then=then)
 
-    def call(self, *command: Any, insist: bool = False) -> Any:
-        """With `insist`, try even while the breaker is open."""
+    def call(self, *command: Any, insist: bool = False, then: Sequel | None = None) -> Any:
+        """With `insist`, try even while the breaker is open.
+
+        The keys from `then` are read in the same round trip. If there are any, the list of their
+        values is appended to the reply.
+        """
         if not insist:
             self.breaker.check()
         try:
             client = self._client or self._connect()
             if isinstance(client, RedisCluster):
-                return client.execute_command(*command)
-            return self._exchange(client, command)
+                return _ask_cluster(client, command, then() if then else [])
+            return self._exchange(client, command, then)
         except _FAILURES as error:
             if self.breaker.cause is None:
                 self._failed_key = command[3:4] if command[0].startswith("EVAL") else command[1:2]
@@ -79,7 +87,7 @@ class Server:
         except _FAILURES as error:
             raise self._failure(error) from error
 
-    def _exchange(self, client: Redis, command: tuple[Any, ...]) -> Any:
+    def _exchange(self, client: Redis, command: tuple[Any, ...], then: Sequel | None) -> Any:
         """Uses a bare connection: the client's layers cost more than the round trip itself."""
         packed = hiredis.pack_command(command)
         idle = self._idle  # a connection from before start_anew must not join the new ones
@@ -92,7 +100,7 @@ class Server:
                 connection.connect()  # only this asks the Sentinels for the primary's address
             try:
                 connection.send_packed_command([packed], check_health=False)
-                reply = connection.read_response()
+                reply = _read_behind(connection, then()) if then else connection.read_response()
             except exceptions.ResponseError:
                 idle.append(connection)
                 raise
@@ -126,3 +134,33 @@ class Server:
             self.start_anew()  # after a failover, only a new connection finds the new primary
             self.breaker.open(cause)
         return CacheUnavailableError(cause)
+
+
+def _read_behind(connection: AbstractConnection, keys: list[str]) -> Any:
+    if not keys:
+        return connection.read_response()
+    command: tuple[Any, ...] = ("MGET", *keys)
+    connection.send_packed_command([hiredis.pack_command(command)], check_health=False)
+    try:
+        reply = connection.read_response()
+    except exceptions.ResponseError:
+        connection.read_response()  # or the connection's next command would get it
+        raise
+    return [*reply, connection.read_response()]
+
+
+def _ask_cluster(client: RedisCluster, command: tuple[Any, ...], keys: list[str]) -> Any:
+    """Keys are read one by one: while their slot moves, GET is redirected but MGET is refused."""
+    if command[0] == "MGET":
+        return _pipelined(client, [("GET", key) for key in command[1:]])
+    if not keys:
+        return client.execute_command(*command)
+    reply, *values = _pipelined(client, [command, *(("GET", key) for key in keys)])
+    return [*reply, values]
+
+
+def _pipelined(client: RedisCluster, commands: list[tuple[Any, ...]]) -> list[Any]:
+    pipeline = client.pipeline()
+    for command in commands:
+        pipeline.execute_command(*command)
+    return list(pipeline.execute())

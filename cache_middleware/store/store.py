@@ -13,7 +13,7 @@ from cache_middleware.store.counter import Counter
 from cache_middleware.store.keyspace import Keyspace, Space
 from cache_middleware.store.roster import Roster
 from cache_middleware.store.scripts import Script
-from cache_middleware.store.server import Server
+from cache_middleware.store.server import Sequel, Server
 
 MB = 1024 * 1024
 # Lua copies and hashes every string that it touches, so larger values go around it.
@@ -95,9 +95,10 @@ class Store:
         args: dict[str, Any],
         *blobs: bytes,
         insist: bool = False,
+        then: Sequel | None = None,
     ) -> list[Any]:
         """Run a script built on lua/space.lua, and pass its claim on to the ledger."""
-        claim, *reply = self._run(script, space, args, *blobs, insist=insist)
+        claim, *reply = self._run(script, space, args, *blobs, insist=insist, then=then)
         if claim is not None:
             with suppress(CacheUnavailableError):  # the script's work is done; a sweep catches up
                 self._hold_total(self._report(space, claim))
@@ -136,12 +137,20 @@ class Store:
         return (self.keyspace.by_id(id.decode()) for id in sorted(listed))
 
     def _run(
-        self, script: Script, space: Space, args: dict[str, Any], *blobs: bytes, insist: bool
+        self,
+        script: Script,
+        space: Space,
+        args: dict[str, Any],
+        *blobs: bytes,
+        insist: bool,
+        then: Sequel | None = None,
     ) -> list[Any]:
         args["tenant"] = space.name
         if self.limits.keep_after_restart:
             args["keep_after_restart"] = True
-        reply: list[Any] = self.server.run(script, space.prefix, args, *blobs, insist=insist)
+        reply: list[Any] = self.server.run(
+            script, space.prefix, args, *blobs, insist=insist, then=then
+        )
         return reply
 
     def _tidy(

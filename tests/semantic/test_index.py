@@ -18,6 +18,7 @@ from cache_middleware.store import upkeep
 from cache_middleware.store.address import Address
 from cache_middleware.store.keyspace import Key
 from cache_middleware.store.store import Limits, Store
+from tests.topologies.servers import cluster, moving_slot
 from worker.local import wait_until
 
 
@@ -75,8 +76,8 @@ def around(rng, vector, cosine, count=1):
     return unit(cosine * vector + np.sqrt(1 - cosine**2) * noise)
 
 
-def scripts_run(client):
-    return client.info("commandstats")["cmdstat_evalsha"]["calls"]
+def calls(client, command):
+    return client.info("commandstats")[f"cmdstat_{command}"]["calls"]
 
 
 @pytest.mark.parametrize("width", [2, 3, 64, 255, 256, 384, 1536])
@@ -115,9 +116,63 @@ def test_a_search_takes_one_round_trip_while_others_store(shelf, redis_client, r
     shelf.fill(vectors)
     shelf.find(vectors[0])
     shelf.fill(scattered(rng, 5), "newer")
-    before = scripts_run(redis_client)
+    redis_client.config_resetstat()
     assert shelf.find(vectors[1]) == ["filler 1"]
-    assert scripts_run(redis_client) == before + 1
+    assert [calls(redis_client, "evalsha"), calls(redis_client, "mget")] == [1, 1]
+
+
+def test_replies_stay_in_step_after_the_server_forgets_its_scripts(shelf, redis_client, rng):
+    vectors = scattered(rng, 40)
+    shelf.fill(vectors)
+    for at in range(3):
+        assert shelf.find(vectors[at]) == [f"filler {at}"]
+        redis_client.script_flush()
+
+
+def test_a_cluster_is_searched_even_while_the_slot_moves(rng):
+    with cluster() as nodes:
+        shelf, [vector] = Shelf(nodes[0].url), scattered(rng, 1)
+        shelf.fill(around(rng, vector, 0.8, 30))
+        [source] = [node for node in nodes if node.client().keys("*}:e:*")]
+        shelf.find(vector)
+        shelf.add("nearest", vector)
+        assert shelf.find(vector, count=1) == ["nearest"]
+        source.client().script_flush()
+        assert shelf.find(vector, count=1) == ["nearest"]
+        with moving_slot(shelf.space.prefix, source, nodes):
+            source.client().delete(*source.client().keys("*}:e:*")[::2])  # as if they had moved
+            assert shelf.find(vector) == []
+            shelf.fill(around(rng, vector, 0.8, 30), "new")
+            shelf.find(vector)
+            shelf.add("moved", vector)
+            assert shelf.find(vector, count=1) == ["moved"]
+
+
+@pytest.mark.parametrize("others", [0, 40], ids=["read whole", "mirrored"])
+def test_a_long_text_comes_back_whole(shelf, rng, others):
+    vectors = scattered(rng, 4)
+    texts = ["é" * 1023 + "a", "é" * 1024, "é" * 1024 + "a", "é" * 50_000]
+    shelf.fill(scattered(rng, others))
+    for text, vector in zip(texts, vectors, strict=True):
+        shelf.add(text, vector)
+    assert [shelf.find(vector) for vector in vectors] == [[text] for text in texts]
+
+
+def test_an_invalidation_finds_all_that_lie_just_above_the_floor(shelf, rng):
+    vectors = scattered(rng, 1000)
+    shelf.fill(vectors)
+    found = [shelf.find(around(rng, vector, 0.705)[0], insist=True) for vector in vectors]
+    assert found == [[f"filler {at}"] for at in range(1000)]
+
+
+def test_the_nearest_is_found_in_a_crowd_where_none_stands_out(shelf):
+    embedder = local_embedder()
+    embedder.prepare()
+    vectors = np.array([embedder.embed(f"Where is order {n}?") for n in range(70_000, 71_200)])
+    stored, queries = np.delete(vectors, np.s_[::6], axis=0), vectors[::6]
+    shelf.fill(stored)
+    found = [f"filler {(stored @ query).argmax()}" in shelf.find(query) for query in queries]
+    assert np.mean(found) >= 0.975  # of only 200; without rivals it is about 0.8
 
 
 @pytest.mark.parametrize("crowd", [1, 30, 700])
@@ -192,7 +247,7 @@ def test_mirrors_are_bounded_together(shelf, redis_url, rng, monkeypatch):
 def test_an_oversized_partition_is_mirrored_from_its_newest_but_invalidated_whole(
     shelf, rng, monkeypatch
 ):
-    monkeypatch.setattr(mirrors, "max_bytes", 6400)  # a hundred rows
+    monkeypatch.setattr(mirrors, "max_bytes", 7400)  # a hundred rows
     monkeypatch.setattr(index, "_PAGE", 20)
     vectors = scattered(rng, 300)
     shelf.fill(vectors)
