@@ -6,6 +6,7 @@ import json
 import random
 import re
 import sysconfig
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ class Corpus(NamedTuple):
     queries: list[str]
     query_vectors: np.ndarray
     sources: list[int]  # the text that each query rewords
+    prompts: Sequence[str] = ()  # for whole lookups: polite ones, reworded ones and others
 
 
 def synthetic(size):
@@ -52,28 +54,36 @@ def sentences(size):
     """Sentences from installed packages' documentation. A query lacks a third of its words."""
     rng, texts = random.Random(2), _installed_sentences(size)
     sources = rng.sample(range(len(texts)), QUERIES)
-    return _embedded("sentences", texts, [_thinned(texts[at], rng) for at in sources], sources)
+    queries = [_thinned(texts[at], rng) for at in sources]
+    prompts = [*queries, *(f"{text} Thanks!" for text in rng.sample(texts, QUERIES // 2))]
+    return _embedded("sentences", texts, queries, sources, prompts)
 
 
 def orders(size):
-    return _templated("order numbers", [f"What is the status of order {n}?" for n in range(size)])
+    wordings = "What is the status of order {}?", "What is the current state of order {}?"
+    return _templated("order numbers", size, str, *wordings)
 
 
 def names(size):
-    texts = [f"Show the open invoices of {_name(at * 7919).title()}." for at in range(size)]
-    return _templated("names", texts)
+    wordings = "Show the open invoices of {}.", "Show the invoices of {} that are still open."
+    return _templated("names", size, lambda at: _name(at * 7919).title(), *wordings)
 
 
-def _templated(name, texts):
-    rng = random.Random(3)
-    sources = rng.sample(range(len(texts)), QUERIES)
-    return _embedded(
-        name, texts, [rng.choice(_POLITE).format(texts[at]) for at in sources], sources
-    )
+def _templated(name, size, filler, wording, rewording):
+    rng, texts = random.Random(3), [wording.format(filler(at)) for at in range(size)]
+    sources = rng.sample(range(size), QUERIES)
+    queries = [rng.choice(_POLITE).format(texts[at]) for at in sources]
+    prompts = [
+        *queries[: QUERIES // 2],
+        *(rewording.format(filler(at)) for at in sources[QUERIES // 2 :]),
+        *(wording.format(filler(size + at)) for at in sources[: QUERIES // 2]),
+    ]
+    return _embedded(name, texts, queries, sources, prompts)
 
 
-def _embedded(name, texts, queries, sources):
-    return Corpus(name, texts, _embed(texts), queries, _embed(queries), sources)
+def _embedded(name, texts, queries, sources, prompts):
+    random.Random(5).shuffle(prompts)
+    return Corpus(name, texts, _embed(texts), queries, _embed(queries), sources, prompts)
 
 
 def _embed(texts):

@@ -1,12 +1,16 @@
 """Time the semantic index beside FAISS flat and Redis 8's VSIM, and measure what it finds.
 
 env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE python -m tests.benchmarks.index [--million]
+
+`--corpus names` runs one corpus, and `--corpus --million` the million alone.
 """
 
 import argparse
 import statistics
 import time
 import tracemalloc
+from collections import defaultdict
+from functools import partial
 from unittest import mock
 
 import faiss
@@ -15,7 +19,7 @@ from rich import print
 from rich.progress import track
 from rich.table import Table
 
-from cache_middleware import SemanticCache, local_embedder
+from cache_middleware import SemanticCache, entailment_verifier, local_embedder
 from cache_middleware.exact.entries import put
 from cache_middleware.keys import digest
 from cache_middleware.semantic.codes import Probe
@@ -30,13 +34,14 @@ MATCHER = Matcher()
 COUNT = MATCHER.candidates
 ROUNDS, QUERIES_A_ROUND = 15, 20
 GB = 1024**3
+CORPORA = "synthetic", "sentences", "orders", "names"
 
 
 class Ours:
     """A SemanticCache with raised quotas, filled through its own store with ready vectors."""
 
     def __init__(self, server, corpus):
-        self.client, self.corpus = server.client(), corpus
+        self.url, self.client, self.corpus = server.url, server.client(), corpus
         self.cache = SemanticCache(server.url, ttl=86_400, max_bytes=8 * GB, max_total_bytes=8 * GB)
         self.store = self.cache._store
         self.key = self.cache._key("", TENANT)
@@ -104,17 +109,20 @@ class VectorSet:
         return [int(row) for row in (reply if isinstance(reply, dict) else reply[::2])]
 
 
+def clocked(function, argument):
+    """The time in ms, and the result."""
+    started = time.perf_counter()
+    result = function(argument)
+    return 1000 * (time.perf_counter() - started), result
+
+
 def timed(contenders, queries_a_round=QUERIES_A_ROUND):
     """For each contender, its median in ms in each round. They take turns, on the same queries."""
     medians = {name: [] for name in contenders}
     for turn in range(ROUNDS):
         for name, search in contenders.items():
-            times = []
-            for at in range(turn * queries_a_round, (turn + 1) * queries_a_round):
-                started = time.perf_counter()
-                search(at)
-                times.append(time.perf_counter() - started)
-            medians[name].append(1000 * statistics.median(times))
+            queries = range(turn * queries_a_round, (turn + 1) * queries_a_round)
+            medians[name].append(statistics.median(clocked(search, at)[0] for at in queries))
     return {name: np.array(each) for name, each in medians.items()}
 
 
@@ -125,8 +133,9 @@ def ratio(slower, faster):
 
 def recall(corpus, rows_found):
     """Of the queries whose nearest vector lies above the floor, for how many is it found? And for
-    how many of those whose source lies there is the source, which may be in a crowd, found?"""
-    nearest, sources = [], []
+    how many of those whose source lies there is the source, which may be in a crowd, found? And of
+    the four nearest vectors that lie there, how many are found?"""
+    nearest, sources, four = [], [], []
     for at in range(len(corpus.queries)):
         if at % 100 == 0:
             block = corpus.query_vectors[at : at + 100] @ corpus.vectors.T
@@ -136,16 +145,17 @@ def recall(corpus, rows_found):
             nearest.append(cosines[rows].max(initial=0) >= cosines.max() - 1e-6)
         if cosines[corpus.sources[at]] >= MATCHER.floor:
             sources.append(corpus.sources[at] in rows)
-    shares = [f"{np.mean(each):.1%} of {len(each)}" for each in (nearest, sources)]
-    return "the nearest {}; the source {}".format(*shares)
+        bar = max(MATCHER.floor, np.partition(cosines, -COUNT)[-COUNT] - 1e-6)
+        due, found = (min(COUNT, np.sum(each >= bar)) for each in (cosines, cosines[rows]))
+        four += [rank < found for rank in range(due)]
+    shares = [f"{np.mean(each):.1%} of {len(each)}" for each in (nearest, sources, four)]
+    return "the nearest {}\nthe source {}\nthe nearest four {}".format(*shares)
 
 
 def cold_start(ours):
     """A first search in ms, and the most bytes that the process then holds for the index."""
     mirrors.start_anew()
-    started = time.perf_counter()
-    ours.search(0)
-    milliseconds = 1000 * (time.perf_counter() - started)
+    milliseconds, _ = clocked(ours.search, 0)
     mirrors.start_anew()
     tracemalloc.start()
     for at in range(20):
@@ -179,7 +189,7 @@ def speed(ours, vector_set):
         **{name: ratio(each, own) for name, each in times.items()},
         "a cold process's first search": f"{first_search:.0f} ms",
         "most memory in the process": f"{peak / 1e6:.1f} MB",
-        **(whole_lookups(ours, corpus) if corpus.name != "synthetic" else {}),
+        **(whole_lookups(ours) if corpus.prompts else {}),
     }
     slow = [each["duration"] for each in ours.client.slowlog_get(128)]
     return figures | {"longest command": f"{max(slow) / 1000:.1f} ms" if slow else "under 1 ms"}
@@ -197,37 +207,51 @@ def findings(ours, vector_set):
     return {f"found by {name}": recall(corpus, finder) for name, finder in finders.items()}
 
 
-def whole_lookups(ours, corpus):
-    """SemanticCache.find, from the text to the result, against embedding that text alone."""
-    embed = local_embedder().embed
-    hits = [f"{corpus.texts[at]} Thanks!" for at in corpus.sources]
-    times = timed(
-        {
-            "embed": lambda at: embed(corpus.queries[at]),
-            "find": lambda at: ours.cache.find(corpus.queries[at], TENANT),
-            "embed hit": lambda at: embed(hits[at]),
-            "find hit": lambda at: ours.cache.find(hits[at], TENANT),
-        }
-    )
-    served = [
-        np.mean([ours.cache.find(text, TENANT) is not None for text in texts])
-        for texts in (corpus.queries[:300], hits[:300])
-    ]
+def whole_lookups(ours):
+    """SemanticCache.find, from the text to the result. No prompt is asked twice."""
+    prompts, verifier = ours.corpus.prompts, mock.Mock(wraps=entailment_verifier())
+    verified = SemanticCache(ours.url, verify=verifier)
+    for cache in ours.cache, verified:
+        cache.find(ours.corpus.queries[-1] + " Thanks!", TENANT)  # fills its mirror
+    verifier("Is the model loaded?", "Has the model been loaded?")
+
+    def outcome(cache, text):
+        verifier.call_count = 0
+        served = cache.find(text, TENANT) is not None
+        return "put to it" if verifier.call_count else "a hit" if served else "a miss"
+
     return {
-        "embedding alone": f"{np.median(times['embed']):.2f} ms",
-        "whole lookup of the queries": ratio(times["find"], times["embed"]),
-        "... of stored texts with thanks": ratio(times["find hit"], times["embed hit"]),
-        "... of each kind served": "{:.1%} and {:.1%}".format(*served),
+        **against_embedding("whole lookup", partial(outcome, ours.cache), prompts[::2]),
+        **against_embedding("with the verifier", partial(outcome, verified), prompts[1::2]),
     }
+
+
+def against_embedding(name, look_up, prompts):
+    """Lookups by their outcome, against embedding the same prompts alone. The two take turns."""
+    embed, times = local_embedder().embed, defaultdict(list)
+    for start in range(0, len(prompts), QUERIES_A_ROUND):
+        texts = prompts[start : start + QUERIES_A_ROUND]
+        alone = [clocked(embed, text)[0] for text in texts]
+        for text, embedding in zip(texts, alone, strict=True):
+            lookup, outcome = clocked(look_up, text)
+            times[outcome].append((lookup, embedding))
+    figures = {}
+    for outcome, pairs in sorted(times.items()):
+        lookup, embedding = np.median(pairs, axis=0)
+        figures[f"{name}, {outcome}"] = (
+            f"{lookup:.2f} ms, {lookup / embedding:.2f}x the embedding ({len(pairs)} prompts)"
+        )
+    return figures
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=100_000)
+    parser.add_argument("--corpus", nargs="*", choices=CORPORA, default=CORPORA)
     parser.add_argument("--million", action="store_true", help="also 1,000,000 synthetic vectors")
     options = parser.parse_args()
     size = options.size
-    makers = [corpora.synthetic, corpora.sentences, corpora.orders, corpora.names]
+    makers = [getattr(corpora, name) for name in options.corpus]
     makers += [lambda _: corpora.synthetic(1_000_000)] * options.million
     slow_log = "--slowlog-log-slower-than", "1000"
     with RedisServer(*slow_log, flavour="redis8") as server, RedisServer(flavour="redis8") as other:
