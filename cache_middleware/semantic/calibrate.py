@@ -55,11 +55,12 @@ def calibrate(
     judged: list[tuple[bool, float, set[float]]] = []
     mistakes = []
     for pair in pairs:
-        similarity = float(model.embed(pair.a) @ model.embed(pair.b))
+        similarity = float(model.embed_request(pair.a) @ model.embed_request(pair.b))
+        bare = float(model.embed(pair.a) @ model.embed(pair.b)) if model.simplify else similarity
         verdicts = {t: matcher.judge(pair.a, pair.b, similarity) for t, matcher in matchers.items()}
         if any(verdict.reason == VERIFIER_FAILED for verdict in verdicts.values()):
             raise CacheError(f"The verifier failed on line {pair.line}; the warning names why.")
-        judged.append((pair.same, similarity, {t for t in verdicts if verdicts[t].served}))
+        judged.append((pair.same, bare, {t for t in verdicts if verdicts[t].served}))
         if verdicts[threshold].served != pair.same:
             mistakes.append(Mistake(pair, similarity, verdicts[threshold].reason))
     mistakes.sort(key=lambda mistake: -mistake.similarity)

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cache_middleware.errors import CacheError, ConfigurationError, is_interruption
+from cache_middleware.semantic.matching.gist import gist
 from cache_middleware.semantic.model_files import ModelError, ModelFiles, PerProcess, chosen_folder
 
 Vector = NDArray[np.float32]
@@ -38,6 +39,7 @@ class Embedder:
 
     Vectors are compared only with vectors of the same name. `width` defaults to that of the
     first vector. `prepare` fetches whatever the function needs, and may take its time.
+    `simplify` rewrites a request before it is embedded.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class Embedder:
         *,
         width: int | None = None,
         prepare: Callable[[], None] | None = None,
+        simplify: Callable[[str], str] | None = None,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise ConfigurationError('An embedder needs a name, such as "my-model-v1".')
@@ -58,6 +61,7 @@ class Embedder:
         self._function = function
         self._width = width
         self._prepare = prepare
+        self.simplify = simplify
 
     def __repr__(self) -> str:
         return f"Embedder({self.name!r})"
@@ -91,6 +95,10 @@ class Embedder:
         self._width = len(vector)
         unit: Vector = (vector / length).astype(np.float32)
         return unit
+
+    def embed_request(self, text: str) -> Vector:
+        """The vector under which a request is stored and searched for."""
+        return self.embed(self.simplify(text) if self.simplify else text)
 
     def _failure(self, error: Exception) -> EmbeddingError:
         if isinstance(error, ModelError):
@@ -146,6 +154,7 @@ def _local_embedder(folder: Path | None) -> Embedder:
         f"{_REPOSITORY}@{_REVISION[:12]}:int8",
         lambda texts: [model.get().embed(text) for text in texts],
         prepare=files.wait,
+        simplify=gist,
     )
 
 

@@ -91,7 +91,7 @@ class Finder:
         return dropped
 
     def _embed(self, text: str) -> tuple[Probe, bytes]:
-        vector = self._embedder.embed(text)
+        vector = self._embedder.embed_request(text)
         return Probe(text, vector), model_id(self._embedder.name, len(vector))
 
     def _matches(self, index: Index, partition: Partition, probe: Probe) -> list[Candidate]:

@@ -64,14 +64,15 @@ def by_cosine(text, candidates):
 def score_replay(path, verify):
     with path.open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
-    embedder, vectors, embedding = local_embedder(), [], []
+    embedder, bare_vectors, embedding = local_embedder(), [], []
     for row in rows:
         began = time.perf_counter()
-        vectors.append(embedder.embed(row["text"]))
+        bare_vectors.append(embedder.embed(row["text"]))
         embedding.append(time.perf_counter() - began)
+    vectors = [embedder.embed_request(row["text"]) for row in rows]
     matcher = Matcher(THRESHOLD, verify)
     ours, deciding = replay(rows, np.array(vectors), matcher, matcher.choose)
-    bare, _ = replay(rows, np.array(vectors), matcher, by_cosine)
+    bare, _ = replay(rows, np.array(bare_vectors), matcher, by_cosine)
     report(f"{path.stem} replay: right / wrong", ours, bare)
     decision, embed = (statistics.median(times) * 1000 for times in (deciding, embedding))
     print(f"p50: decision {decision:.2f} ms, embedding {embed:.2f} ms ({decision / embed:.2f}x)")

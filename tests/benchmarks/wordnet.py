@@ -5,12 +5,14 @@ Two words are synonyms only if one sense accounts for most uses of each.
 
 import re
 import sys
+import textwrap
 from collections import Counter, defaultdict
 from pathlib import Path
 
 DATA = Path(__file__).parents[2] / "cache_middleware/semantic/matching/data"
 PARTS = {"noun": "1", "verb": "2", "adj": "35", "adv": "4"}
 DOMINANT_SHARE = 0.7
+PLACE_FILES, PERSON_FILE = ("15", "17", "28"), "18"  # locations, natural objects and times
 
 
 def rows(path):
@@ -43,9 +45,22 @@ def read_senses(folder):
     return senses, opposites
 
 
-def write(name, groups):
+def read_places(folder):
+    """The names of places and months that no person shares."""
+    names = defaultdict(set)
+    for row in rows(folder / "data.noun"):
+        for word in row[4 : 4 + 2 * int(row[3], 16) : 2]:
+            names[row[1]].update(re.findall("[A-Z][a-z]{4,}", word))
+    places = set().union(*(names[file] for file in PLACE_FILES)) - names[PERSON_FILE]
+    return sorted(map(str.lower, places))
+
+
+def write_groups(name, groups):
     plain = [[word for word in group if re.fullmatch("[a-z]{3,}", word)] for group in groups]
-    lines = sorted({" ".join(sorted(group)) for group in plain if len(group) > 1})
+    write(name, sorted({" ".join(sorted(group)) for group in plain if len(group) > 1}))
+
+
+def write(name, lines):
     header = "# From WordNet 3.0, Princeton University: see WORDNET-LICENSE."
     (DATA / name).write_text("\n".join([header, *lines, ""]))
 
@@ -58,8 +73,9 @@ def main(folder):
         if count >= DOMINANT_SHARE * counts.total():
             groups[sense].append(word)
             attested.update([sense] if count >= 1 else [])
-    write("wordnet_synonyms.txt", [groups[sense] for sense in attested])
-    write("wordnet_opposites.txt", opposites)
+    write_groups("wordnet_synonyms.txt", [groups[sense] for sense in attested])
+    write_groups("wordnet_opposites.txt", opposites)
+    write("wordnet_places.txt", textwrap.wrap(" ".join(read_places(folder)), 100))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from cache_middleware.semantic.calibrate import calibrate
 from cache_middleware.semantic.labelled_pairs import read_pairs
 from cache_middleware.semantic.matching import Matcher
 
-PAIRS = Path(__file__).parent / "pairs" / "development.jsonl"
+PAIRS = Path(__file__).parent / "pairs"
 POLICY = "".join(f"Shelf {n} holds the spare parts of aisle {n + 1}. " for n in range(40))
 MARKS = "hi please thanks why the , . ? ! : ' \" ` § §0 @list \n - 's not and of é 東 Bob ² is"
 FREE_REWORDING = "Is a permit required to build a shed?", "Do I need a permit to build a shed?"
@@ -23,17 +23,34 @@ def served(a, b, similarity=0.99, **options):
 
 
 def test_the_default_serves_most_rewordings_and_almost_no_near_miss():
-    result = calibrate(read_pairs(PAIRS), thresholds=[])
+    result = calibrate(read_pairs(PAIRS / "held_out.jsonl"), thresholds=[])
     assert len(result.wrong_hits) <= 0.02 * result.different
     assert len(result.missed) <= 0.3 * result.same
 
 
-def test_politeness_matches_below_the_threshold_and_a_synonym_needs_it():
-    assert served("Hi, could you tell me what a mutex is? Thanks!", "What is a mutex?", 0.8)
-    assert served("hey Where is my card? please", "Where is my card?", 0.8)
-    synonyms = "Where can I buy stamps?", "Where can I purchase stamps?"
-    assert served(*synonyms, 0.96)
-    assert not served(*synonyms, 0.94)
+def test_no_near_miss_passes_for_harmless():
+    different = [pair for pair in read_pairs(PAIRS / "development.jsonl") if not pair.same]
+    assert len(different) > 1000
+    assert [pair[:2] for pair in different if served(pair.a, pair.b, 0.84)] == []
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "enough", "too_little"),
+    [
+        ("Hi, could you tell me what a mutex is? Thanks!", "What is a mutex?", 0.71, 0.69),
+        ("Where can I buy stamps?", "Where can I purchase stamps?", 0.86, 0.84),
+        ("How do I update my plan?", "How do I change my plan?", 0.96, 0.94),
+    ],
+)
+def test_the_less_certain_a_difference_the_more_cosine_it_needs(a, b, enough, too_little):
+    assert served(a, b, enough)
+    assert not served(a, b, too_little)
+
+
+def test_a_higher_threshold_holds_for_everyday_synonyms_too():
+    assert not served(
+        "Where can I buy stamps?", "Where can I purchase stamps?", 0.96, threshold=0.99
+    )
 
 
 def test_a_threshold_of_one_allows_only_case_and_spacing():

@@ -4,23 +4,26 @@ import enum
 import re
 from typing import NamedTuple
 
-from cache_middleware.semantic.matching.lexicon import WORDS, analyse, synonyms
+from cache_middleware.semantic.matching.foreign import plain_form
+from cache_middleware.semantic.matching.lexicon import WORDS, analyse, any_of, synonyms
 from cache_middleware.semantic.matching.order import restore_order
 from cache_middleware.semantic.matching.phrasing import rule_words
 from cache_middleware.semantic.matching.reading import Reading, Term
+from cache_middleware.semantic.matching.retyping import retyped
 from cache_middleware.semantic.matching.tokens import works_on_text
 
-_COURTESY = "|".join(map(re.escape, sorted(WORDS["foreign_courtesy"])))
-_FOREIGN_EDGES = re.compile(
-    rf"^(?:[¡¿ ]|(?:{_COURTESY})[,!.、]|请问)+|(?:[,.?] ?(?:{_COURTESY}))?[ .?!。؟।]*$",
-    re.IGNORECASE,
+_SAME_ALTERNATIVES = re.compile(r" ((?:\S+ ){1,2})(?:or|and|vs) \1")
+_IMPLIED_PAUSE = re.compile(
+    rf"(?<! no)(?<! not)(?<!^no) [,.](?= (?:{any_of(WORDS['wh'] | WORDS['auxiliary'])}|please)\b)"
 )
-_SAME_ALTERNATIVES = re.compile(r" ((?:\S+ ){1,2})or \1")
+_SENTENCE_WORDS = WORDS["wh"] | WORDS["auxiliary"] | WORDS["subject"]
 _ASKING = WORDS["wh"] | {"i", "be", "was", "did"}
 
 
 class Distance(enum.IntEnum):
     HARMLESS = enum.auto()
+    CLOSE = enum.auto()
+    """An everyday synonym or idiom, which the embeddings need only find plausible."""
     REWORDED = enum.auto()
     """The same request, provided that the embeddings agree."""
     UNKNOWN = enum.auto()
@@ -34,6 +37,7 @@ class Finding(NamedTuple):
 
 
 HARMLESS = Finding(Distance.HARMLESS, "only politeness, spelling or sentence form differs")
+_CLOSE = Finding(Distance.CLOSE, "an everyday synonym or idiom")
 _REWORDED = Finding(Distance.REWORDED, "a known rewording")
 _WORDS = Finding(Distance.UNKNOWN, "the words differ")
 _ORDER = Finding(Distance.UNKNOWN, "the word order differs")
@@ -43,13 +47,19 @@ _CASE = Finding(Distance.DIFFERENT, "a word differs in a capital that changes it
 _NUMBER = Finding(Distance.DIFFERENT, "a number differs")
 _LITERAL = Finding(Distance.DIFFERENT, "an identifier, a symbol or literal text differs")
 COURTESIES = Finding(Distance.DIFFERENT, "the texts are different courtesies")
+_MISSING = Finding(Distance.DIFFERENT, "one text asks something where the other does not")
 _FORM = Finding(Distance.DIFFERENT, "another form of answer is asked for")
 
 
 def compare(a: Reading, b: Reading) -> Finding:
     if a.text == b.text:
         return HARMLESS
-    if _numbers(a) != _numbers(b):
+    if not (a.text and b.text):
+        return _MISSING
+    a, b = retyped(a, b), retyped(b, a)
+    if a.is_english or b.is_english:
+        a, b = a.corrected(b), b.corrected(a)
+    if sorted(_numbers(a)) != sorted(_numbers(b)):
         return _NUMBER
     changed = {*a.words} ^ {*b.words}
     assigns = not WORDS["assigning"].isdisjoint(a.words[:2])
@@ -58,30 +68,45 @@ def compare(a: Reading, b: Reading) -> Finding:
         return _CASE
     if not (a.is_english and b.is_english):
         return _compare_foreign(a, b)
-    if a.literals != b.literals:
+    if sorted(a.literals) != sorted(b.literals) or _compares_spellings(a) or _compares_spellings(b):
         return _LITERAL
-    if _compares_spellings(a) or _compares_spellings(b):
-        return _LITERAL
-    mentions = a.mentions_words or b.mentions_words
-    if not mentions:
-        a, b = a.corrected(b), b.corrected(a)
+    finding = _compare_english(a, b)
+    if finding.distance is Distance.UNKNOWN:  # no verifier may say that these traded places
+        return (
+            _NUMBER
+            if _numbers(a) != _numbers(b)
+            else _LITERAL
+            if a.literals != b.literals
+            else finding
+        )
+    return finding
+
+
+def _compare_english(a: Reading, b: Reading) -> Finding:
     if _has_stray_word(a, b) or _has_stray_word(b, a):
         return _WORDS
-    if " ".join(a.words).lower().rstrip(" .") == " ".join(b.words).lower().rstrip(" ."):
+    if a.literals == b.literals and _spelling(a) == _spelling(b):
         return HARMLESS
-    if a.answer_form and b.answer_form and a.answer_form != b.answer_form:
+    forms = a.phrasings.answer_form, b.phrasings.answer_form
+    if all(forms) and forms[0] != forms[1]:
         return _FORM
-    finding = _compare_terms(a.terms, b.terms, mentions)
+    exact = a.exact_words | b.exact_words
+    finding = _compare_terms(a.terms, b.terms, exact)
     reworded = a.reworded_terms is not a.terms or b.reworded_terms is not b.terms
     if finding.distance is Distance.UNKNOWN and reworded:
-        return max(_REWORDED, _compare_terms(a.reworded_terms, b.reworded_terms, mentions))
+        return max(_CLOSE, _compare_terms(a.reworded_terms, b.reworded_terms, exact))
     return finding
+
+
+def _spelling(reading: Reading) -> str:
+    return _IMPLIED_PAUSE.sub("", " ".join(reading.words).lower().rstrip(" ."))
 
 
 def _compares_spellings(reading: Reading) -> bool:
     """As in "color or colour", whose two sides the rules would even out."""
     lemmas = (analyse(word)[0] + " " for word in reading.words)
-    return "or" in reading.lemmas and _SAME_ALTERNATIVES.search("".join(lemmas)) is not None
+    has_pair = not reading.lemmas.isdisjoint(("or", "and", "vs"))
+    return has_pair and _SAME_ALTERNATIVES.search("".join(lemmas)) is not None
 
 
 def _has_stray_word(a: Reading, b: Reading) -> bool:
@@ -97,17 +122,21 @@ def _numbers(reading: Reading) -> list[str]:
 def _compare_foreign(a: Reading, b: Reading) -> Finding:
     if re.findall(r"\d+", a.text) != re.findall(r"\d+", b.text):
         return _NUMBER
-    if [*filter(str.isascii, a.literals)] != [*filter(str.isascii, b.literals)]:
+    if _code_in(a) != _code_in(b):
         return _LITERAL
-    if any(works_on_text(text) or ":" in text or '"' in text for text in (a.text, b.text)):
+    if any(works_on_text(each.text) or each.has_quotation for each in (a, b)):
         return _LITERAL
-    bare_a, bare_b = (_FOREIGN_EDGES.sub("", " ".join(r.text.split())) for r in (a, b))
-    return HARMLESS if bare_a and bare_a.lower() == bare_b.lower() else _LANGUAGE
+    return HARMLESS if plain_form(a.text) == plain_form(b.text) != "" else _LANGUAGE
 
 
-def _compare_terms(a: list[Term], b: list[Term], mentions: bool) -> Finding:
+def _code_in(reading: Reading) -> list[str]:
+    return [text for text in reading.literals if text.isascii() and text.strip("?!.,")]
+
+
+def _compare_terms(a: list[Term], b: list[Term], exact: set[str]) -> Finding:
     if not a and not b:
         return COURTESIES
+    a, b = _as_question(a, b), _as_question(b, a)
     if not a or not b or abs(len(a) - len(b)) > 1:
         return _WORDS
     a, b = _fold_past(a, b), _fold_past(b, a)
@@ -117,9 +146,13 @@ def _compare_terms(a: list[Term], b: list[Term], mentions: bool) -> Finding:
     for at, term in enumerate(b):
         if term.lemma in lemmas_a or term.lemma in ("'s", "of", "for"):
             continue
-        for other in () if mentions else only_a:
-            if not (term.is_name or other.is_name) and other.lemma in synonyms(term.lemma):
-                b[at], finding = term._replace(lemma=other.lemma), _REWORDED
+        for other in only_a:
+            is_free = not (term.is_name or other.is_name or exact & {term.word, other.word})
+            if is_free and other.lemma in synonyms(term.lemma):
+                is_close = other.lemma in synonyms(term.lemma, close=True)
+                is_mass = not WORDS["uncountable"].isdisjoint((term.lemma, other.lemma))
+                b[at] = other if is_mass else term._replace(lemma=other.lemma)
+                finding = max(finding, _CLOSE if is_close else _REWORDED)
                 break
         else:
             unmatched += 1
@@ -128,7 +161,17 @@ def _compare_terms(a: list[Term], b: list[Term], mentions: bool) -> Finding:
     aligned = restore_order(a, b)
     if aligned is None:
         return _ORDER if lemmas_a == lemmas_b else _WORDS
-    return max(finding, _compare_grammar(*aligned, mentions))
+    return max(finding, _compare_grammar(*aligned, exact))
+
+
+def _as_question(terms: list[Term], other: list[Term]) -> list[Term]:
+    """Read the keywords "capital of Peru" as "what is the capital of Peru", if the other is so."""
+    asks = [term.lemma for term in other[:2]] == ["what", "be"] and len(other) > 3
+    if not (asks and other[2].determiner == "the" and len(terms) > 1):
+        return terms
+    if not _SENTENCE_WORDS.isdisjoint(term.lemma for term in terms):
+        return terms
+    return [*other[:2], terms[0]._replace(determiner=terms[0].determiner or "the"), *terms[1:]]
 
 
 def _fold_past(terms: list[Term], other: list[Term]) -> list[Term]:
@@ -145,15 +188,19 @@ def _fold_past(terms: list[Term], other: list[Term]) -> list[Term]:
     ]
 
 
-def _compare_grammar(a: list[Term], b: list[Term], mentions: bool) -> Finding:
+def _compare_grammar(a: list[Term], b: list[Term], exact: set[str]) -> Finding:
     """Judge articles and inflections, given the same lemmas in the same order."""
     lemmas = [term.lemma for term in a]
     # "Delete a file" is not "delete the files", and "what is iron" is not "what is an iron".
-    exacting = mentions or lemmas[0] not in _ASKING or (lemmas[:2] == ["what", "be"] and len(a) < 4)
+    defines = lemmas[:2] == ["what", "be"] and len(a) < 4
     about_doing = lemmas[:2] in (["how", "to"], ["whether", "can"], ["where", "can"])
     finding = HARMLESS
     for at, (x, y) in enumerate(zip(a, b, strict=True)):
-        determiners = {x.determiner, y.determiner}
+        determiners, mentions = {x.determiner, y.determiner}, x.word in exact
+        exacting = mentions or defines or lemmas[0] not in _ASKING
+        kinds = {(x.determiner, x.inflection), (y.determiner, y.inflection)}
+        if defines and kinds == {("a", ""), ("", "s")} and x.lemma not in WORDS["plural_differs"]:
+            continue  # "what is a mutex" and "what are mutexes"
         if len(determiners) > 1:
             vague = determiners <= {"", "a", "any", "some"} or determiners == {"", "the"}
             definite = determiners <= {"the", "my", "this"}
@@ -162,7 +209,8 @@ def _compare_grammar(a: list[Term], b: list[Term], mentions: bool) -> Finding:
             # "Reset my password" and "reset a password" are one how-to; "get cold" is another.
             same_steps = about_doing and ("" not in determiners or x.inflection != y.inflection)
             own = determiners == {"my", "the"} and lemmas[0] in ("when", "where", "why")
-            finding = finding if same_steps or own or determiners == {"a", "any"} else _REWORDED
+            if not (same_steps or own or determiners == {"a", "any"}):
+                finding = max(finding, _REWORDED if "a" in determiners else _CLOSE)
         if x.inflection == y.inflection:
             if mentions and x.word.lower() != y.word.lower():
                 return _WORDS
@@ -171,7 +219,7 @@ def _compare_grammar(a: list[Term], b: list[Term], mentions: bool) -> Finding:
             continue
         if {x.inflection, y.inflection} != {"", "s"} or x.is_name or y.is_name:
             return _GRAMMAR
-        if lemmas[0] in WORDS["wh"] and at == len(a) - 1 > 1 and _is_agreement(a, determiners):
+        if determiners == {""} and _is_agreement(a, at):
             continue
         countable = x.lemma in WORDS["attribute"] or determiners <= {"", "a", "any"}
         if exacting or not countable or x.lemma in WORDS["plural_differs"]:
@@ -180,11 +228,13 @@ def _compare_grammar(a: list[Term], b: list[Term], mentions: bool) -> Finding:
     return finding
 
 
-def _is_agreement(terms: list[Term], determiners: set[str]) -> bool:
-    """Whether a final -s is the verb's, as in "how does it work" and "how it works"."""
+def _is_agreement(terms: list[Term], at: int) -> bool:
+    """Whether an -s is the verb's, as in "how does it work" and "how it works"."""
     helpers = WORDS["auxiliary"] | WORDS["preposition"] | {"i", "you", "we"}
+    following = terms[at + 1 : at + 2]
     return (
-        determiners == {""}
+        at > 1
         and terms[0].lemma in ("how", "why", "when", "where")
-        and (helpers.isdisjoint(term.lemma for term in terms))
+        and helpers.isdisjoint(term.lemma for term in terms[:at])
+        and all(term.determiner or term.lemma in WORDS["preposition"] for term in following)
     )

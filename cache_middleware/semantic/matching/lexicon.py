@@ -1,17 +1,16 @@
-"""What the rules know about single words: lists, lemmas, synonyms, opposites and typos."""
+"""What the rules know about single words: lists, lemmas, synonyms and opposites."""
 
 import functools
 import re
 import tomllib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 
 from cache_middleware.errors import warn_once
 
 _BRITISH = re.compile(r"(?<=\w{3})(?:our|is(?=e$|ation$)|ys(?=e$))|(?<=\w\wt)re$")
 _AMERICAN = {"our": "or", "is": "iz", "ys": "yz", "re": "er"}
-_VOWELS = frozenset("aeiou")
 
 
 def read_data(name: str) -> str:
@@ -20,6 +19,31 @@ def read_data(name: str) -> str:
 
 def data_lines(name: str) -> list[str]:
     return [line for line in read_data(name).splitlines() if line and not line.startswith("#")]
+
+
+def sections(name: str) -> dict[str, list[str]]:
+    """The lines of a data file, by the [heading] above them."""
+    found: dict[str, list[str]] = {}
+    for line in data_lines(name):
+        if heading := re.fullmatch(r"\[([a-z ]+)\]", line):
+            lines = found.setdefault(heading[1], [])
+        else:
+            lines.append(line)
+    return found
+
+
+@functools.cache
+def data_words(*names: str) -> frozenset[str]:
+    return frozenset(word for name in names for line in data_lines(name) for word in line.split())
+
+
+def any_of(words: Iterable[str]) -> str:
+    return f"(?:{'|'.join(sorted(words))})"
+
+
+def _forms(lines: list[str]) -> dict[str, str]:
+    rows = (line.split(" = ") for line in lines)
+    return {spelling: form for spellings, form in rows for spelling in spellings.split()}
 
 
 _LISTS = tomllib.loads(read_data("words.toml"))
@@ -31,10 +55,14 @@ FUNCTION_WORDS = frozenset({"have", "not", "me", "please", "thanks", "thank"}).u
     *(WORDS[name] for name in ("wh", "auxiliary", "subject", "determiner", "possessive")),
     *(WORDS[name] for name in ("preposition", "joiner")),
 )
-FORMS = {
-    spelling: form
-    for spellings, form in (line.split(" = ") for line in data_lines("forms.txt"))
-    for spelling in spellings.split()
+_FORM_LINES = sections("forms.txt")
+GRAMMAR, SHORTHAND, UNITS, ORDINALS = (
+    _forms(_FORM_LINES[name]) for name in ("grammar", "shorthand", "units", "ordinals")
+)
+FORMS = GRAMMAR | _forms(_FORM_LINES["contractions"])
+FORMS |= {
+    spelling: " ".join(FORMS.get(word, word) for word in words.split())
+    for spelling, words in SHORTHAND.items()
 }
 
 
@@ -55,7 +83,8 @@ def dictionary() -> Mapping[str, str]:
 @functools.lru_cache(maxsize=20_000)
 def analyse(word: str) -> tuple[str, str]:
     """A word's lemma in American spelling, and its inflection: "?" if the word is unknown."""
-    if word in FUNCTION_WORDS or not word.isalpha():
+    # A listed synonym is a lemma itself: "lower" is not always more "low".
+    if word in FUNCTION_WORDS or not word.isalpha() or word in data_words("synonyms.txt"):
         return word, ""
     lemma = dictionary().get(word)
     if lemma is None:
@@ -67,47 +96,44 @@ def analyse(word: str) -> tuple[str, str]:
     return (american if len(lemma) > 4 and american in dictionary() else lemma), inflection
 
 
-@functools.cache
-def _related(*names: str) -> dict[str, set[str]]:
+def _related(lines: list[str]) -> dict[str, set[str]]:
     related: dict[str, set[str]] = defaultdict(set)
-    for group in (line.split() for name in names for line in data_lines(name)):
+    for group in map(str.split, lines):
         for word in group:
             related[word].update(other for other in group if other != word)
     return dict(related)
 
 
-def synonyms(lemma: str) -> set[str]:
-    return _related("synonyms.txt", "wordnet_synonyms.txt").get(lemma, set())
+@functools.cache
+def _synonyms(*, close: bool) -> dict[str, set[str]]:
+    lines = sections("synonyms.txt")
+    looser = [] if close else lines["loose"] + data_lines("wordnet_synonyms.txt")
+    return _related(lines["equal"] + lines["close"] + looser)
+
+
+def synonyms(lemma: str, *, close: bool = False) -> set[str]:
+    return _synonyms(close=close).get(lemma, set())
+
+
+@functools.cache
+def usual_words() -> dict[str, str]:
+    """For each word that has other names, the first of them."""
+    groups = map(str.split, sections("synonyms.txt")["equal"])
+    return {word: group[0] for group in groups for word in group[1:]}
+
+
+@functools.cache
+def _opposites() -> dict[str, set[str]]:
+    return _related(data_lines("wordnet_opposites.txt"))
 
 
 def are_opposites(a: str, b: str) -> bool:
     short, long = sorted((a, b), key=len)
     negated = long.removesuffix(short) in ("un", "in", "im", "il", "ir", "dis", "de", "non")
-    return negated or b in _related("wordnet_opposites.txt").get(a, ())
+    return negated or b in _opposites().get(a, ())
 
 
 def shared_start(a: Sequence[str], b: Sequence[str]) -> int:
     """How many leading items are equal."""
     pairs = enumerate(zip(a, b, strict=False))
     return next((at for at, (x, y) in pairs if x != y), min(len(a), len(b)))
-
-
-def is_typo(typed: str, word: str) -> bool:
-    """Whether `typed`, which is no word, is one slip of the fingers away from `word`.
-
-    Names and technical terms differ at their ends and in their consonants, so those slips are out.
-    """
-    if analyse(typed)[1] != "?" or analyse(word)[1] == "?" or dictionary().get(typed.title()):
-        return False
-    at = shared_start(typed, word)
-    wrong, right = typed[at:], word[at:]
-    if at == 0 or len(word) < 4:
-        return False
-    if len(typed) == len(word):
-        swapped = wrong == right[1::-1] + right[2:]
-        vowel = wrong[1:] == right[1:] and {wrong[0], right[0]} <= _VOWELS
-        return swapped or (vowel and len(word) >= 8 and len(right) > 3)
-    doubled = wrong[1:] == right and wrong[0] == typed[at - 1]
-    extra_vowel = wrong[1:] == right != "" and wrong[0] in _VOWELS
-    dropped = wrong == right[1:] != ""
-    return len(word) >= 5 and (doubled or (len(word) >= 6 and (dropped or extra_vowel)))

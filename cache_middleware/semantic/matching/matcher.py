@@ -13,15 +13,18 @@ from cache_middleware.semantic.matching.comparison import (
     Finding,
     compare,
 )
+from cache_middleware.semantic.matching.courtesy import request_in
+from cache_middleware.semantic.matching.foreign import plain_form
 from cache_middleware.semantic.matching.passages import SHORT_TEXT, differing_passages
 from cache_middleware.semantic.matching.reading import Reading
 from cache_middleware.semantic.matching.tokens import tidy
 from cache_middleware.semantic.matching.vetoes import veto
 
-RULES_VERSION = 2
+RULES_VERSION = 3
 VERIFIER_FAILED = "the verifier failed"
 
 _FLOOR = 0.7  # politeness or a typo can pull the cosine of one request down this far
+_CLOSE_REACH = 3  # an everyday synonym may lie this many times as far off as the threshold allows
 _VERIFIER_REACH = 0.1  # how far below the threshold a verifier is still asked
 _VERIFIER_CALLS = 3
 _BODY = Finding(Distance.DIFFERENT, "the body of a long prompt differs")
@@ -61,7 +64,7 @@ class Matcher:
         if not candidates:
             return Verdict(-1, False, "no stored text is near")
         asked = tidy(text)
-        reading = Reading(asked) if len(asked) <= SHORT_TEXT else None
+        reading = _read(asked) if len(asked) <= SHORT_TEXT else None
         refusals, doubts = {}, []
         for index, (stored, similarity) in enumerate(candidates):
             finding, pairs = self._examine(asked, reading, tidy(stored), similarity)
@@ -98,18 +101,21 @@ class Matcher:
             return Finding(Distance.DIFFERENT, "the texts are far apart"), []
         if self.threshold == 1 and text.lower().split() != stored.lower().split():
             return Finding(Distance.DIFFERENT, "a threshold of 1 allows only case and spacing"), []
+        if reading and not reading.text:  # nothing but a greeting or thanks
+            return HARMLESS if plain_form(text) == plain_form(stored) else COURTESIES, []
         if reading and len(stored) <= SHORT_TEXT:
-            pairs, measured = [(reading, Reading(stored))], True
+            pairs, measured = [(reading, _read(stored))], True
         elif (passages := differing_passages(text, stored)) is not None:
             # A shared body lifts the cosine whatever is asked, so it vouches for nothing.
-            pairs, measured = [(Reading(a.strip()), Reading(b.strip())) for a, b in passages], False
+            pairs, measured = [(_read(a.strip()), _read(b.strip())) for a, b in passages], False
         else:
             return _BODY, []
         findings = (compare(a, b) for a, b in pairs)
         finding = max((f for f in findings if measured or f != COURTESIES), default=HARMLESS)
         if finding.distance is Distance.REWORDED and not measured:
             return Finding(Distance.UNKNOWN, "a rewording in a long prompt needs a verifier"), pairs
-        if finding.distance is Distance.REWORDED and similarity < self.threshold:
+        reach = {Distance.CLOSE: _CLOSE_REACH, Distance.REWORDED: 1}.get(finding.distance)
+        if reach and similarity < 1 - reach * (1 - self.threshold):
             return Finding(Distance.UNKNOWN, "a rewording, but below the threshold"), pairs
         return finding, pairs
 
@@ -127,3 +133,7 @@ class Matcher:
             warn_once(f"verify must return True or False, not {type(answer).__name__}.")
             return VERIFIER_FAILED
         return None if answer else "the verifier does not vouch for it"
+
+
+def _read(text: str) -> Reading:
+    return Reading(request_in(text))

@@ -2,12 +2,12 @@
 
 import re
 
-from cache_middleware.semantic.matching.lexicon import WORDS, shared_start
+from cache_middleware.semantic.matching.lexicon import WORDS, any_of, shared_start
 from cache_middleware.semantic.matching.tokens import works_on_text
 
 SHORT_TEXT = 600
 _SENTENCE_START = re.compile(r"(?<=\n)|(?<=[.?!] )|(?<=。)")
-_SPEAKER = re.compile(rf"\s*(?:{'|'.join(sorted(WORDS['speaker']))}) ?:", re.IGNORECASE)
+_SPEAKER = re.compile(rf"\s*(?:[\w']+ ){{0,3}}{any_of(WORDS['speaker'])} ?:", re.IGNORECASE)
 
 
 def differing_passages(a: str, b: str) -> list[tuple[str, str]] | None:
@@ -24,10 +24,18 @@ def differing_passages(a: str, b: str) -> list[tuple[str, str]] | None:
     body = "".join(x[at_x - before : at_x + after])
     if tail[0] != tail[1] and _is_material(head[0] + body, tail[0]):
         return None
-    passages = [pair for pair in (head, tail) if pair[0] != pair[1]]
+    passages = [_unlabelled(*pair) for pair in (head, tail) if pair[0] != pair[1]]
     if any(len(text) > SHORT_TEXT for pair in passages for text in pair):
         return None
     return passages
+
+
+def _unlabelled(a: str, b: str) -> tuple[str, str]:
+    """Both passages without a label that they share, such as "Customer:"."""
+    label = _SPEAKER.match(a)
+    if label and b.startswith(label[0]):
+        return a[label.end() :], b[label.end() :]
+    return a, b
 
 
 def _is_material(instructions: str, ending: str) -> bool:

@@ -4,8 +4,16 @@ import functools
 import heapq
 import re
 from collections import defaultdict
+from typing import NamedTuple
 
-from cache_middleware.semantic.matching.lexicon import FUNCTION_WORDS, WORDS, analyse, data_lines
+from cache_middleware.semantic.matching.lexicon import (
+    FUNCTION_WORDS,
+    WORDS,
+    analyse,
+    any_of,
+    data_lines,
+    sections,
+)
 
 _PAUSES = re.compile(r"(?:[.,] )+([.,] )")
 _SYMBOLS = {
@@ -18,10 +26,22 @@ _SYMBOLS = {
 }
 _CLASSES = {
     "W": "[^ .,]+",
-    "ED": "[a-z]{2,}[^e ]ed|sent|made|paid|lost|stolen|taken|gone|forgotten|bought",
+    "ED": "[a-z]{2,}[^e ]ed|sent|made|paid|lost|stolen|taken|gone|forgotten|bought|written|built",
+    "ING": "[a-z]{3,}ing",
+    "ER": "[a-z]{3,}er|more|less|worse",
+    "PLURAL": "[a-z]{3,}s",
+    "LANGUAGE": any_of(map(str.title, WORDS["language"])),
+    "NAME": "[A-Z][a-z]+",
     "NUMBER": r"\d+",
     "LITERAL": r"§\d+",
 }
+
+
+class Phrasings(NamedTuple):
+    harmless: list[str]
+    reworded: list[str]
+    answer_form: list[str]
+    """Whether the text asks for a list, a definition or the like. A plain question is open."""
 
 
 class _Rule:
@@ -29,7 +49,8 @@ class _Rule:
         pattern, _, replacement = line.partition("=>")
         self.harmless = harmless
         self._elements = pattern.split()
-        self._replacement = replacement.split()
+        self._replacement = [word for word in replacement.split() if word[0] != "@"]
+        self.answer_form = [word for word in replacement.split() if word[0] == "@"]
         required = [e for e in self._elements if e[-1] != "?" and e[0] != "!" and e not in _SYMBOLS]
         choices = [_choices(element) for element in required]
         self.needs = sorted(
@@ -77,16 +98,15 @@ def _choices(element: str) -> list[str]:
 
 @functools.cache
 def _rules() -> tuple[list[_Rule], dict[str, list[int]]]:
-    rules: list[_Rule] = []
+    rules = [
+        _Rule(line, harmless=name == "harmless")
+        for name, lines in sections("phrasing.txt").items()
+        for line in lines
+    ]
     triggered_by = defaultdict(list)
-    harmless = True
-    for line in data_lines("phrasing.txt"):
-        if line.startswith("["):
-            harmless = line == "[harmless]"
-            continue
-        rules.append(_Rule(line, harmless=harmless))
-        for word in rules[-1].needs[0]:
-            triggered_by[word].append(len(rules) - 1)
+    for number, rule in enumerate(rules):
+        for word in rule.needs[0]:
+            triggered_by[word].append(number)
     return rules, dict(triggered_by)
 
 
@@ -94,18 +114,18 @@ def _rules() -> tuple[list[_Rule], dict[str, list[int]]]:
 def rule_words() -> frozenset[str]:
     """The lemmas that some rule can add or remove."""
     words = re.findall("[a-z]+", " ".join(data_lines("phrasing.txt")))
-    return FUNCTION_WORDS.union(WORDS["speaker"], (analyse(word)[0] for word in words))
+    return FUNCTION_WORDS.union(analyse(word)[0] for word in words)
 
 
 def _one_pause(text: str) -> str:
     return _PAUSES.sub(r"\1", text)
 
 
-def rephrase(words: list[str]) -> tuple[list[str], list[str]]:
+def rephrase(words: list[str]) -> Phrasings:
     """The words after the harmless rules, and after the rewordings too."""
     rules, triggered_by = _rules()
     text = harmless = _one_pause(" ".join([".", *words, ". "]))
-    present = {".", *words}
+    present, answer_form = {".", *words}, []
     pending = sorted({number for word in present for number in triggered_by.get(word, ())})
     while pending:
         number = heapq.heappop(pending)
@@ -116,9 +136,10 @@ def rephrase(words: list[str]) -> tuple[list[str], list[str]]:
         if not count:
             continue
         text = _one_pause(text + ". ")
+        answer_form += rule.answer_form
         harmless = text if rule.harmless else harmless
         new = set(text.split()) - present
         present |= new
         later = {n for word in new for n in triggered_by.get(word, ()) if n > number}
         pending = sorted(later.union(pending))
-    return harmless.split()[1:-1], text.split()[1:-1]
+    return Phrasings(harmless.split()[1:-1], text.split()[1:-1], answer_form)

@@ -1,17 +1,21 @@
 """A short text as the rules compare it: a list of terms, each clause's auxiliary at its head."""
 
 import functools
+import itertools
 import re
 from typing import NamedTuple
 
-from cache_middleware.semantic.matching.lexicon import FUNCTION_WORDS, WORDS, analyse, is_typo
-from cache_middleware.semantic.matching.phrasing import rephrase
-from cache_middleware.semantic.matching.tokens import BOUNDARIES, LITERAL, tokenize
+from cache_middleware.semantic.matching.lexicon import FORMS, FUNCTION_WORDS, WORDS, analyse
+from cache_middleware.semantic.matching.phrasing import Phrasings, rephrase
+from cache_middleware.semantic.matching.spelling import is_listed, meanings
+from cache_middleware.semantic.matching.tokens import BOUNDARIES, LITERAL, Tokens
 
 _AUXILIARIES = WORDS["auxiliary"]
 _DETERMINERS = WORDS["determiner"]
 _CLAUSE_OPENERS = WORDS["wh"] | WORDS["joiner"] - {"and", "or", "vs", "that"}
 _QUANTIFIERS = {"all", "every", "both", "many", "everyone", "everything"}
+_IDIOMS = [idiom.split() for idiom in WORDS["idiom"]]
+_QUOTATION = re.compile(r"""["`«„「『\uff1a]|: |(?<!\w)'""")
 _NOT_LATIN = re.compile(r"[\u0370-\u1dff\u3000-\ud7ff]")
 
 
@@ -33,63 +37,73 @@ class Term(NamedTuple):
 
 class Reading:
     def __init__(self, text: str) -> None:
-        self.text = text
-        self.words, self.literals = tokenize(text)
-        self._look_up()
+        tokens = Tokens(text)
+        self.text, self.literals, self.mentions_words = text, tokens.literals, tokens.mentions_words
+        self.has_quotation = tokens.ends_in_literal or _QUOTATION.search(text) is not None
+        self._look_up(tokens.words)
 
-    def _look_up(self) -> None:
-        entries = [analyse(word.lower()) for word in self.words]
-        self.lemmas = {lemma for lemma, _ in entries}
-        self._unknown = {
-            word
-            for word, (_, inflection) in zip(self.words, entries, strict=True)
-            if inflection == "?" and word.islower()
-        }
+    def _look_up(self, words: list[str]) -> None:
+        entries = [analyse(word.lower()) for word in words]
+        self.words, self.lemmas = words, {lemma for lemma, _ in entries}
+        self._unknown = {w for w, (_, ending) in zip(words, entries, strict=True) if ending == "?"}
+        strange = [w for w in self._unknown if w.islower() and not is_listed(w)]
         self.is_english = (
-            len(self._unknown) * 3 <= len(entries)
-            and WORDS["foreign"].isdisjoint(self.words)
-            and (self.text.isascii() or not _NOT_LATIN.search(" ".join(self.words)))
+            len(strange) * 3 <= len(words)
+            and WORDS["foreign"].isdisjoint(words)
+            and (
+                self.text.isascii()
+                or not _NOT_LATIN.search(" ".join(words) if self.has_quotation else self.text)
+            )
         )
 
     def corrected(self, other: "Reading") -> "Reading":
         """This reading with its typos replaced by the words that the other text has."""
         if not self._unknown:
             return self
-        meant = [word for word in other.words if word.islower() and word not in self.words]
-        fixes = {
-            typed: word
-            for typed in self._unknown.difference(other.words)
-            for word in meant
-            if is_typo(typed, word)
-        }
+        theirs = {word.lower(): word for word in other.words}
+        typos = {word for word in self._unknown if word.lower() not in theirs} - self.exact_words
+        fixes = {}
+        for typo in typos:
+            for meaning in meanings(typo):
+                meant = [word for part in meaning.split() for word in FORMS.get(part, part).split()]
+                if all(word in theirs for word in meant):
+                    fixes[typo] = [theirs[word] for word in meant]
+                    break
         if not fixes:
             return self
         reading = Reading(self.text)
-        reading.words = [fixes.get(word, word) for word in self.words]
-        reading._look_up()
+        reading._look_up([fix for word in self.words for fix in fixes.get(word, [word])])
         return reading
 
-    @property
-    def mentions_words(self) -> bool:
-        return not WORDS["mention"].isdisjoint(self.lemmas)
+    @functools.cached_property
+    def exact_words(self) -> set[str]:
+        """Those that may be the subject of the question, and so have no typo and no synonym."""
+        if self.mentions_words:
+            return set(self.words)
+        exact = {verb for verb, noun in _IDIOMS if noun in self.lemmas}
+        for one, other in itertools.pairwise(self.words):
+            if one.lower() in WORDS["code"]:
+                exact.add(other)
+            if other.lower() in WORDS["code"] - {"letter"}:
+                exact.add(one)
+        if not WORDS["addressing"].isdisjoint(self.lemmas):
+            exact.update(word for word in self.words if word.istitle())
+        if "for" in self.words and not WORDS["searching"].isdisjoint(self.lemmas):
+            exact.update(self.words[self.words.index("for") :])
+        return exact
 
     @functools.cached_property
-    def _phrasings(self) -> tuple[list[str], list[str]]:
+    def phrasings(self) -> Phrasings:
         return rephrase(self.words)
-
-    @property
-    def answer_form(self) -> list[str]:
-        """Whether the text asks for a list, a definition or the like. A plain question is open."""
-        return [word for word in self._phrasings[0] if word[0] == "@"]
 
     @functools.cached_property
     def terms(self) -> list[Term]:
         """What is left once everything harmless is evened out."""
-        return self._terms(self._phrasings[0])
+        return self._terms(self.phrasings.harmless)
 
     @functools.cached_property
     def reworded_terms(self) -> list[Term]:
-        harmless, reworded = self._phrasings
+        harmless, reworded, _ = self.phrasings
         return self.terms if harmless == reworded else self._terms(reworded)
 
     def _terms(self, words: list[str]) -> list[Term]:
@@ -105,7 +119,9 @@ class Reading:
             elif word in BOUNDARIES:
                 terms.append(Term(","))
             else:
-                terms.append(Term(*analyse(word.lower()), determiner, word))
+                lemma, inflection = analyse(word.lower())
+                is_counted = lemma in WORDS["unit"] and bool(terms) and terms[-1].is_literal
+                terms.append(Term(lemma, "" if is_counted else inflection, determiner, word))
                 determiner = ""
         return terms
 
@@ -136,6 +152,6 @@ def _hoist_auxiliaries(words: list[str]) -> list[str]:
             word == "not" and hoisted and result[:1] == ["why"] and head <= 2 and following != "to"
         ):
             result.insert(head if _QUANTIFIERS.isdisjoint(result) else len(result), word)
-        elif word[0] != "@":
+        else:
             result.append(word)
     return result

@@ -8,6 +8,7 @@ from cache_middleware.semantic.matching.lexicon import (
     are_opposites,
     synonyms,
 )
+from cache_middleware.semantic.matching.order import moves_whole_phrases
 from cache_middleware.semantic.matching.reading import Reading, Term
 
 _DECISIVE = frozenset(" ".join(WORDS["decisive"]).split()) | WORDS["time"]
@@ -17,6 +18,8 @@ _RIVALS = [
     ("ability and obligation differ", {"can", "should", "must", "need"}),
     ("and and or differ", {"and", "or"}),
     ("a direction differs", {"to", "from"}),
+    ("the person differs", {"me", "you"}),
+    ("a unit differs", WORDS["unit"]),
 ]
 _OPPOSED = [("on", "off"), ("in", "out"), ("up", "down"), ("over", "under"), ("before", "after")]
 
@@ -31,10 +34,15 @@ def veto(a: Reading, b: Reading, *, is_near: bool) -> str | None:
     changed = [term for term in (*x, *y) if term.lemma in only_x or term.lemma in only_y]
     if any(term.is_name or term.inflection == "?" for term in changed):
         return "a name or a rare word differs"
-    if x == y:
+    if x == y or (not changed and _verb_forms(x) == _verb_forms(y) and moves_whole_phrases(x, y)):
         return None
-    if a.mentions_words and b.mentions_words and _content(changed):
+    if a.text.replace("'", "") == b.text.replace("'", ""):
+        return "an apostrophe makes another word"
+    exact = a.exact_words | b.exact_words
+    if any(term.word in exact and term.lemma not in FUNCTION_WORDS for term in changed):
         return "a word that may be the subject of the question differs"
+    if _marked_forms(x, lemmas_y) != _marked_forms(y, lemmas_x):
+        return "a name's form or a degree of comparison differs"
     if not _DECISIVE.isdisjoint(only_x | only_y):
         return "a person, a time, an amount or a format differs"
     for one, other in itertools.product(only_x, only_y):
@@ -62,6 +70,14 @@ def veto(a: Reading, b: Reading, *, is_near: bool) -> str | None:
 
 def _content(terms: list[Term]) -> list[str]:
     return [term.lemma for term in terms if term.lemma not in FUNCTION_WORDS and term.lemma != ","]
+
+
+def _marked_forms(terms: list[Term], shared: set[str]) -> set[tuple[str, str]]:
+    """As in "Aliens" beside "Alien", and "best" beside "good"."""
+    marked = (
+        t for t in terms if t.inflection in ("er", "est") or (t.is_name and t.inflection == "s")
+    )
+    return {(term.lemma, term.inflection) for term in marked if term.lemma in shared}
 
 
 def _verb_forms(terms: list[Term]) -> list[str]:
