@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from celery import Task, signals
+from celery.app.routes import MapRoute
 from celery.backends.base import DisabledBackend
 from celery.backends.rpc import RPCBackend
 from celery.result import AsyncResult
@@ -79,12 +80,16 @@ class Shortcuts:
         self._may_follow = bool(cache.waiting_room and self._has_result) and not (
             task.expires or conf.result_extended or conf.task_send_sent_event
         )
+        routers = cache.app.amqp.router.routes
+        tables = [router for router in routers if isinstance(router, MapRoute)]
+        self._has_router = len(tables) < len(routers)
         self.are_possible = (
             bool(policy.ttl or self._may_follow)
             and policy.vary is None
             and not (isinstance(policy, Semantic) and policy.shadow)
             and "auth" not in (task.serializer, conf.task_serializer, conf.result_serializer)
             and not isinstance(task.backend, RPCBackend)
+            and not any("headers" in (table(task.name) or ()) for table in tables)
             and all(getattr(type(task), name) is getattr(Task, name) for name in _HANDLERS)
         )
         self._writer = ResultWriter(task, cache.backend_server)
@@ -132,8 +137,9 @@ class Shortcuts:
 
     def _key(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Key | None:
         plan, current = self._pipeline.plan, context.current.get()
-        # A receiver besides ours may give the message a tenant, which the default must not hide.
-        if current.tenant is None and len(signals.before_task_publish.receivers) > 1:
+        # A router or a receiver besides ours may name a tenant, which the default must not hide.
+        has_receiver = len(signals.before_task_publish.receivers) > 1
+        if current.tenant is None and (has_receiver or self._has_router):
             return None
         if current.mode or not (call := as_received(self._task, args, kwargs)):
             return None

@@ -175,3 +175,20 @@ def test_a_tenant_that_a_signal_adds_never_gets_the_default_tenants_entry(make_a
         assert whose.delay().state == "PENDING"
     finally:
         signals.before_task_publish.disconnect(add_tenant)
+
+
+TO_ACME = {"queue": "celery", "headers": {"tenant": "acme"}}
+
+
+@pytest.mark.parametrize("routes", [{"*": TO_ACME}, [lambda *_, **__: dict(TO_ACME)]])
+def test_a_tenant_that_a_route_adds_never_gets_the_default_tenants_entry(make_app, routes):
+    app = make_app(
+        task_cache_default_tenant="public", result_backend="cache+memory://", task_routes=routes
+    )
+
+    @app.task(cache=Exact(), shared=False)
+    def whose():
+        return app.task_cache.tenant()
+
+    assert whose() == "public"
+    assert whose.delay().state == "PENDING"
