@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -38,6 +39,8 @@ def read_pairs(path: Path, encoding: str = "utf-8-sig") -> list[Pair]:
             f'{path.name} is not {encoding.removesuffix("-sig")} text. Save it as "CSV UTF-8", '
             "or name its encoding, such as --encoding cp1252 or --encoding utf-16."
         ) from None
+    if re.match(r"\s*\[\s*{", text):
+        raise PairsError(f"{path.name} is a JSON array. Write one object a line, without brackets.")
     records = _json_records(text) if text.lstrip().startswith("{") else _csv_records(text)
     pairs = [_pair(line, record) for line, record in records]
     if not pairs:

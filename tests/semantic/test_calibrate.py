@@ -39,6 +39,7 @@ def test_a_spreadsheets_file_reads_like_a_clean_one(file):
         (b"a,b,same\n", "no pairs"),
         (b"a,b,same\nx,y,maybe\n", "Line 2: same is 'maybe'"),
         (b"a,b,same\nx,y,z,1\n", "Line 2 has more cells"),
+        (b'[{"a": "x", "b": "y", "same": true}]', "JSON array"),
         (b'{"a": "x", "b": "y", "same": true}\n{"a"', "Line 2 is not a JSON object"),
     ],
 )
