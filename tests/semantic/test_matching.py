@@ -9,6 +9,7 @@ from cache_middleware.errors import ConfigurationError
 from cache_middleware.semantic.calibrate import calibrate
 from cache_middleware.semantic.labelled_pairs import read_pairs
 from cache_middleware.semantic.matching import Matcher
+from cache_middleware.semantic.matching.glance import plainly_differ
 
 PAIRS = Path(__file__).parent / "pairs"
 POLICY = "".join(f"Shelf {n} holds the spare parts of aisle {n + 1}. " for n in range(40))
@@ -32,6 +33,13 @@ def test_no_near_miss_passes_for_harmless():
     different = [pair for pair in read_pairs(PAIRS / "development.jsonl") if not pair.same]
     assert len(different) > 1000
     assert [pair[:2] for pair in different if served(pair.a, pair.b, 0.84)] == []
+
+
+def test_a_glance_refuses_much_and_nothing_that_the_rules_would_serve():
+    pairs = [pair for pair in read_pairs(PAIRS / "development.jsonl") if len(pair.a) < 500]
+    refused = [pair[:2] for pair in pairs if plainly_differ(pair.a, pair.b)]
+    assert len(refused) > len(pairs) / 10
+    assert [pair for pair in refused if served(*pair)] == []
 
 
 @pytest.mark.parametrize(

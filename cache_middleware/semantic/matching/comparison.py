@@ -5,9 +5,9 @@ import re
 from typing import NamedTuple
 
 from cache_middleware.semantic.matching.foreign import plain_form
+from cache_middleware.semantic.matching.glance import plainly_differ
 from cache_middleware.semantic.matching.lexicon import WORDS, analyse, any_of, synonyms
 from cache_middleware.semantic.matching.order import restore_order
-from cache_middleware.semantic.matching.phrasing import rule_words
 from cache_middleware.semantic.matching.reading import Reading, Term
 from cache_middleware.semantic.matching.retyping import retyped
 from cache_middleware.semantic.matching.tokens import works_on_text
@@ -71,19 +71,15 @@ def compare(a: Reading, b: Reading) -> Finding:
     if sorted(a.literals) != sorted(b.literals) or _compares_spellings(a) or _compares_spellings(b):
         return _LITERAL
     finding = _compare_english(a, b)
-    if finding.distance is Distance.UNKNOWN:  # no verifier may say that these traded places
-        return (
-            _NUMBER
-            if _numbers(a) != _numbers(b)
-            else _LITERAL
-            if a.literals != b.literals
-            else finding
-        )
-    return finding
+    if finding.distance is not Distance.UNKNOWN:
+        return finding
+    if _numbers(a) != _numbers(b):  # they have traded places, which no verifier may allow
+        return _NUMBER
+    return finding if a.literals == b.literals else _LITERAL
 
 
 def _compare_english(a: Reading, b: Reading) -> Finding:
-    if _has_stray_word(a, b) or _has_stray_word(b, a):
+    if plainly_differ(" ".join(a.words), " ".join(b.words)):
         return _WORDS
     if a.literals == b.literals and _spelling(a) == _spelling(b):
         return HARMLESS
@@ -107,12 +103,6 @@ def _compares_spellings(reading: Reading) -> bool:
     lemmas = (analyse(word)[0] + " " for word in reading.words)
     has_pair = not reading.lemmas.isdisjoint(("or", "and", "vs"))
     return has_pair and _SAME_ALTERNATIVES.search("".join(lemmas)) is not None
-
-
-def _has_stray_word(a: Reading, b: Reading) -> bool:
-    """A quick refusal: `a` has a word that neither a phrase rule nor a synonym can explain."""
-    strays = a.lemmas - b.lemmas - rule_words()
-    return any(word.isalpha() and synonyms(word).isdisjoint(b.lemmas) for word in strays)
 
 
 def _numbers(reading: Reading) -> list[str]:

@@ -15,6 +15,7 @@ from cache_middleware.semantic.matching.comparison import (
 )
 from cache_middleware.semantic.matching.courtesy import request_in
 from cache_middleware.semantic.matching.foreign import plain_form
+from cache_middleware.semantic.matching.glance import plainly_differ
 from cache_middleware.semantic.matching.passages import SHORT_TEXT, differing_passages
 from cache_middleware.semantic.matching.reading import Reading
 from cache_middleware.semantic.matching.tokens import tidy
@@ -67,6 +68,11 @@ class Matcher:
         reading = _read(asked) if len(asked) <= SHORT_TEXT else None
         refusals, doubts = {}, []
         for index, (stored, similarity) in enumerate(candidates):
+            # Only the nearest owes a reason, and only a verifier could save a plain difference.
+            is_short = reading is not None and len(stored) <= SHORT_TEXT
+            is_checked = self._verify and similarity >= self.threshold - _VERIFIER_REACH
+            if index and is_short and not is_checked and plainly_differ(asked, stored):
+                continue
             finding, pairs = self._examine(asked, reading, tidy(stored), similarity)
             if finding.distance <= Distance.REWORDED:
                 return Verdict(index, True, finding.reason)

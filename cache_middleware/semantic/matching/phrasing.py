@@ -9,9 +9,7 @@ from typing import NamedTuple
 from cache_middleware.semantic.matching.lexicon import (
     FUNCTION_WORDS,
     WORDS,
-    analyse,
     any_of,
-    data_lines,
     sections,
 )
 
@@ -108,13 +106,6 @@ def _rules() -> tuple[list[_Rule], dict[str, list[int]]]:
         for word in rule.needs[0]:
             triggered_by[word].append(number)
     return rules, dict(triggered_by)
-
-
-@functools.cache
-def rule_words() -> frozenset[str]:
-    """The lemmas that some rule can add or remove."""
-    words = re.findall("[a-z]+", " ".join(data_lines("phrasing.txt")))
-    return FUNCTION_WORDS.union(analyse(word)[0] for word in words)
 
 
 def _one_pause(text: str) -> str:

@@ -61,9 +61,13 @@ class Reading:
         if not self._unknown:
             return self
         theirs = {word.lower(): word for word in other.words}
-        typos = {word for word in self._unknown if word.lower() not in theirs} - self.exact_words
+        # A slip spares the first letter, and is made in a known word that this text lacks.
+        lacking = {
+            word[0].lower() for word in {*other.words} - {*self.words} if is_listed(word.lower())
+        }
+        typos = {w for w in self._unknown if w[0].lower() in lacking and w.lower() not in theirs}
         fixes = {}
-        for typo in typos:
+        for typo in typos and typos - self.exact_words:
             for meaning in meanings(typo):
                 meant = [word for part in meaning.split() for word in FORMS.get(part, part).split()]
                 if all(word in theirs for word in meant):
