@@ -4,22 +4,16 @@ import functools
 import re
 from typing import NamedTuple
 
-from cache_middleware.semantic.matching.lexicon import FUNCTION_WORDS, WORDS, any_of, sections
-from cache_middleware.semantic.matching.tokens import Tokens, mentions_words, works_on_text
+from cache_middleware.semantic.matching.lexicon import FUNCTION_WORDS, WORDS, any_of, cue, sections
+from cache_middleware.semantic.matching.tokens import Tokens
 
 _MOST_PHRASES = 6
-_CLOSING_LENGTH = 120
+_CLOSING_LENGTH, _AFTERTHOUGHT_LENGTH = 120, 40
 _OPENER = any_of({*WORDS["wh"], *WORDS["auxiliary"], *WORDS["request"], *WORDS["opener"]})
 _STARTS_REQUEST = re.compile(rf"{_OPENER}\b", re.I)
 _CLOSING_PAUSE = re.compile(r"[,.!?;…]+\s+|\s[-\u2013\u2014]+\s|[、。،\n]\s*|(?<![ -~])[,?!]")
-
-# Where the courtesy is what the request is about: "Hello, Dolly", "hello, hi or hey",
-# "Hi, how are you in French", "a note of thanks", "text Ann that I am late, sorry".
-_GOES_ON = re.compile(r"(?:[A-Z][a-z]+|world)\b|\w+,? (?:and|or|vs) ")
-_INTO_A_LANGUAGE = re.compile(rf"\b(?:in|into) {any_of(WORDS['language'])}\W*$", re.I)
-_POINTS_BACK = re.compile(r"\b(?:that|this|it|above)\b[^:\"'`\n]*$", re.I)
-_TAKES_OBJECT = (FUNCTION_WORDS | WORDS["takes_object"]) - WORDS["ends_sentence"]
-_DICTATION = re.compile(rf"\b{any_of(WORDS['dictation'])} (?!me\b|us\b)[^?]*[^?.]$", re.I)
+_GOES_ON = re.compile(r"(?:[A-Z][a-z]+|world)\b|\w+,? (?:and|or|vs) ")  # "Hello, Dolly"
+_TAKES_OBJECT = (FUNCTION_WORDS | WORDS["takes_object"]) - WORDS["ends_sentence"]  # "of thanks"
 
 
 class _Patterns(NamedTuple):
@@ -51,8 +45,13 @@ def _patterns() -> _Patterns:
 
 
 def request_in(text: str) -> str:
-    """A tidy text without the courtesies around it. Empty if it holds nothing else."""
-    return _without_closing(_without_opening(text))
+    """A short, tidy text without the courtesies around it. Empty if it holds nothing else."""
+    request = _without_closing(_without_opening(text))
+    return text if request != text and is_about_a_courtesy(request) else request
+
+
+def is_about_a_courtesy(request: str) -> bool:
+    return cue("about a courtesy").search(request) is not None
 
 
 def _without_opening(text: str) -> str:
@@ -67,31 +66,19 @@ def _without_opening(text: str) -> str:
         at = match.end()
         if is_set_apart or _STARTS_REQUEST.match(text, at):
             request = text[at:]
-    if request is text or _is_about_its_opening(request):
-        return text
     return request
-
-
-def _is_about_its_opening(request: str) -> bool:
-    if works_on_text(request) or mentions_words(request):
-        return _POINTS_BACK.search(request) is not None
-    is_order = request.partition(" ")[0].lower() in WORDS["request"]
-    return not is_order and _INTO_A_LANGUAGE.search(request) is not None
 
 
 def _without_closing(text: str) -> str:
     patterns, request = _patterns(), text
     if patterns.closing.fullmatch(text):
         return ""
-    start = max(0, len(text) - _CLOSING_LENGTH)
-    for pause in _CLOSING_PAUSE.finditer(text, start):
+    for pause in _CLOSING_PAUSE.finditer(text, max(0, len(text) - _CLOSING_LENGTH)):
         if patterns.closing.fullmatch(text, pause.end()):
             request = text[: pause.end()].rstrip(" \n,;、،-\u2013\u2014")
             break
-    if match := patterns.afterthought.search(request, max(0, len(request) - 40)):
+    if match := patterns.afterthought.search(request, max(0, len(request) - _AFTERTHOUGHT_LENGTH)):
         before = request[: match.start()]
         if before.rpartition(" ")[2].lower() not in _TAKES_OBJECT:
             request = before.rstrip(",")
-    if request is text or Tokens(text).ends_in_literal or _DICTATION.search(request):
-        return text
-    return request
+    return text if request is text or Tokens(text).ends_in_literal else request

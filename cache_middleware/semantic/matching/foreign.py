@@ -24,12 +24,12 @@ def with_accents(text: str, other: str) -> str:
         return text
     marked = {word for word in _WORD.findall(other.lower()) if _bare(word) != word or "ß" in word}
     words = _WORD.findall(text.lower())
-    restored = {word.translate(_UMLAUTS): word for word in marked}
+    restored = {word.translate(_UMLAUTS): word for word in marked - {"maße", "maßen", "buße"}}
     if all(_bare(word) == word for word in words) and (
         sum(_bare(letter) != letter for word in marked for letter in word) > 1
         or any(map(_is_unmistakable, marked))
     ):
-        restored |= {_bare(word): word for word in sorted(marked)}
+        restored |= {_bare(word): word for word in sorted(marked) if not word.endswith("ó")}
     if restored.keys().isdisjoint(words):
         return text
     return _WORD.sub(lambda word: _cased(restored.get(word[0].lower()), word[0]), text)

@@ -41,6 +41,12 @@ def any_of(words: Iterable[str]) -> str:
     return f"(?:{'|'.join(sorted(words))})"
 
 
+@functools.cache
+def cue(name: str) -> re.Pattern[str]:
+    source = "|".join(sections("cues.txt")[name]).replace("<language>", any_of(WORDS["language"]))
+    return re.compile(rf"(?<![a-z])(?:{source})", re.IGNORECASE)
+
+
 def _forms(lines: list[str]) -> dict[str, str]:
     rows = (line.split(" = ") for line in lines)
     return {spelling: form for spellings, form in rows for spelling in spellings.split()}

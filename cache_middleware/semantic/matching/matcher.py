@@ -6,14 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cache_middleware.errors import CacheError, ConfigurationError, is_interruption, warn_once
-from cache_middleware.semantic.matching.comparison import (
-    COURTESIES,
-    HARMLESS,
-    Distance,
-    Finding,
-    compare,
-)
+from cache_middleware.semantic.matching import findings
+from cache_middleware.semantic.matching.comparison import compare
 from cache_middleware.semantic.matching.courtesy import request_in
+from cache_middleware.semantic.matching.findings import Distance, Finding
 from cache_middleware.semantic.matching.foreign import plain_form
 from cache_middleware.semantic.matching.glance import plainly_differ
 from cache_middleware.semantic.matching.passages import SHORT_TEXT, differing_passages
@@ -28,7 +24,6 @@ _FLOOR = 0.7  # politeness or a typo can pull the cosine of one request down thi
 _CLOSE_REACH = 3  # an everyday synonym may lie this many times as far off as the threshold allows
 _VERIFIER_REACH = 0.1  # how far below the threshold a verifier is still asked
 _VERIFIER_CALLS = 3
-_BODY = Finding(Distance.DIFFERENT, "the body of a long prompt differs")
 
 Verify = Callable[[str, str], bool]
 
@@ -102,28 +97,21 @@ class Matcher:
     ) -> tuple[Finding, list[tuple[Reading, Reading]]]:
         """What the rules find, and the passages that a verifier would have to vouch for."""
         if text == stored:
-            return Finding(Distance.HARMLESS, "the texts are equal"), []
+            return findings.EQUAL, []
         if not similarity >= self.floor:
-            return Finding(Distance.DIFFERENT, "the texts are far apart"), []
+            return findings.FAR, []
         if self.threshold == 1 and text.lower().split() != stored.lower().split():
-            return Finding(Distance.DIFFERENT, "a threshold of 1 allows only case and spacing"), []
-        if reading and not reading.text:  # nothing but a greeting or thanks
-            return HARMLESS if plain_form(text) == plain_form(stored) else COURTESIES, []
-        if reading and len(stored) <= SHORT_TEXT:
-            pairs, measured = [(reading, _read(stored))], True
-        elif (passages := differing_passages(text, stored)) is not None:
-            # A shared body lifts the cosine whatever is asked, so it vouches for nothing.
-            pairs, measured = [(_read(a.strip()), _read(b.strip())) for a, b in passages], False
-        else:
-            return _BODY, []
-        findings = (compare(a, b) for a, b in pairs)
-        finding = max((f for f in findings if measured or f != COURTESIES), default=HARMLESS)
-        if finding.distance is Distance.REWORDED and not measured:
-            return Finding(Distance.UNKNOWN, "a rewording in a long prompt needs a verifier"), pairs
+            return findings.STRICT, []
+        if reading is None or len(stored) > SHORT_TEXT:
+            return _examine_long(text, stored)
+        if not reading.text:  # nothing but a greeting or thanks
+            is_same = plain_form(text) == plain_form(stored)
+            return findings.HARMLESS if is_same else findings.COURTESIES, []
+        pair = reading, _read(stored)
+        finding = compare(*pair)
         reach = {Distance.CLOSE: _CLOSE_REACH, Distance.REWORDED: 1}.get(finding.distance)
-        if reach and similarity < 1 - reach * (1 - self.threshold):
-            return Finding(Distance.UNKNOWN, "a rewording, but below the threshold"), pairs
-        return finding, pairs
+        is_too_far = reach and similarity < 1 - reach * (1 - self.threshold)
+        return findings.BELOW_THRESHOLD if is_too_far else finding, [pair]
 
     def _ask(self, a: str, b: str) -> str | None:
         """The verifier's objection, if it has one. Only True is consent: a score is not."""
@@ -139,6 +127,21 @@ class Matcher:
             warn_once(f"verify must return True or False, not {type(answer).__name__}.")
             return VERIFIER_FAILED
         return None if answer else "the verifier does not vouch for it"
+
+
+def _examine_long(text: str, stored: str) -> tuple[Finding, list[tuple[Reading, Reading]]]:
+    """A shared body lifts the cosine whatever is asked, so here the cosine vouches for nothing."""
+    if (passages := differing_passages(text, stored)) is None:
+        return findings.BODY, []
+    pairs = []
+    for a, b in passages:
+        x, y = _read(a), _read(b)
+        if x.text or y.text:
+            pairs.append((x, y))
+        elif a and b and plain_form(a) != plain_form(b):  # "Okay" and "Sorry" are two replies
+            return findings.COURTESIES, []
+    finding = max((compare(*pair) for pair in pairs), default=findings.HARMLESS)
+    return findings.UNMEASURED if finding is findings.REWORDED else finding, pairs
 
 
 def _read(text: str) -> Reading:

@@ -56,7 +56,7 @@ def _moves(terms: list[Term], begin: int, end: int) -> Iterator[list[Term]]:
     """Every harmless rearrangement of terms[begin:end]."""
     lemmas = _lemmas(terms)
     before, after = lemmas[begin - 1] if begin else ",", lemmas[end] if end < len(terms) else ","
-    if lemmas[begin:end] == ["'s"] and WORDS["depiction"].isdisjoint(lemmas):
+    if lemmas[begin:end] == ["'s"] and after in WORDS["attribute"]:
         yield []
     if end - begin > 1 and WORDS["adjective"].issuperset(set(lemmas[begin:end]) - {",", "and"}):
         first, *middle, last = terms[begin:end]  # "a short, funny toast"

@@ -2,7 +2,7 @@
 
 import re
 
-from cache_middleware.semantic.matching.lexicon import WORDS, any_of, shared_start
+from cache_middleware.semantic.matching.lexicon import WORDS, any_of, cue, shared_start
 from cache_middleware.semantic.matching.tokens import works_on_text
 
 SHORT_TEXT = 600
@@ -34,8 +34,8 @@ def _unlabelled(a: str, b: str) -> tuple[str, str]:
     """Both passages without a label that they share, such as "Customer:"."""
     label = _SPEAKER.match(a)
     if label and b.startswith(label[0]):
-        return a[label.end() :], b[label.end() :]
-    return a, b
+        a, b = a[label.end() :], b[label.end() :]
+    return a.strip(), b.strip()
 
 
 def _is_material(instructions: str, ending: str) -> bool:
@@ -43,6 +43,5 @@ def _is_material(instructions: str, ending: str) -> bool:
     last_line = instructions.rpartition("\n")[2] + ending
     introduced = re.search(r"(?:following|below|this \w+)[.:]\s", instructions[:SHORT_TEXT])
     in_code = instructions.count("```") % 2 == 1 or last_line[:1] in (" ", "\t")
-    return (
-        works_on_text(instructions) or in_code or bool(introduced and not _SPEAKER.match(last_line))
-    )
+    is_corrected = works_on_text(instructions) or cue("material follows").search(instructions)
+    return bool(is_corrected or in_code or (introduced and not _SPEAKER.match(last_line)))

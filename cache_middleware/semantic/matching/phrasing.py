@@ -29,6 +29,7 @@ _CLASSES = {
     "ER": "[a-z]{3,}er|more|less|worse",
     "PLURAL": "[a-z]{3,}s",
     "LANGUAGE": any_of(map(str.title, WORDS["language"])),
+    "LASTPLURAL": "[a-z]{3,}s [.,]",
     "NAME": "[A-Z][a-z]+",
     "NUMBER": r"\d+",
     "LITERAL": r"§\d+",
@@ -97,7 +98,7 @@ def _choices(element: str) -> list[str]:
 @functools.cache
 def _rules() -> tuple[list[_Rule], dict[str, list[int]]]:
     rules = [
-        _Rule(line, harmless=name == "harmless")
+        _Rule(line, harmless=name.startswith("harmless"))
         for name, lines in sections("phrasing.txt").items()
         for line in lines
     ]

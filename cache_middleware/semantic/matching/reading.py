@@ -16,6 +16,7 @@ _CLAUSE_OPENERS = WORDS["wh"] | WORDS["joiner"] - {"and", "or", "vs", "that"}
 _QUANTIFIERS = {"all", "every", "both", "many", "everyone", "everything"}
 _IDIOMS = [idiom.split() for idiom in WORDS["idiom"]]
 _QUOTATION = re.compile(r"""["`«„「『\uff1a]|: |(?<!\w)'""")
+_ONE_THING = re.compile(r"what(?:'?s| is) (\w+s)\W*$", re.IGNORECASE)  # "what is pandas"
 _NOT_LATIN = re.compile(r"[\u0370-\u1dff\u3000-\ud7ff]")
 
 
@@ -88,8 +89,12 @@ class Reading:
         for one, other in itertools.pairwise(self.words):
             if one.lower() in WORDS["code"]:
                 exact.add(other)
-            if other.lower() in WORDS["code"] - {"letter"}:
+            if other.lower() in WORDS["code"] - {"letter", "install", "import"}:
                 exact.add(one)
+        if singular := _ONE_THING.match(self.text):
+            exact.add(singular[1])
+        if not WORDS["assigning"].isdisjoint(self.words[:1]) and "to" in self.words:
+            exact.update(self.words[self.words.index("to") :])
         if not WORDS["addressing"].isdisjoint(self.lemmas):
             exact.update(word for word in self.words if word.istitle())
         if "for" in self.words and not WORDS["searching"].isdisjoint(self.lemmas):

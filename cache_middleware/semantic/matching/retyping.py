@@ -3,7 +3,7 @@
 import re
 
 from cache_middleware.semantic.matching.foreign import with_accents
-from cache_middleware.semantic.matching.lexicon import WORDS
+from cache_middleware.semantic.matching.lexicon import WORDS, dictionary
 from cache_middleware.semantic.matching.reading import Reading
 
 _START, _END = r"(?<!\S)", r"(?![^\s.,?!])"
@@ -47,7 +47,9 @@ def _unmarked(reading: Reading, other: str) -> str:
         is_title = words[0].isupper() and " " in words
         is_term = words.islower() and not WORDS["defining"].isdisjoint(reading.lemmas)
         is_needless = match[0] not in other and words in other
-        return words if is_needless and (mark[0] in "`*" or is_title or is_term) else match[0]
+        is_code = mark == "`" and words not in dictionary()  # `cat` is not a cat
+        is_marked_up = mark[0] == "*" or is_code or is_title or is_term
+        return words if is_needless and is_marked_up else match[0]
 
     text = _EMPHASIS.sub(bare, reading.text)
     return text if "(" in other else _ASIDE.sub(r", \1," if "," in other else r" \1", text)

@@ -71,7 +71,7 @@ def _wider_slips(word: str) -> Iterator[str]:
         ):
             yield start + end
         is_telling = ending is not None and at >= ending.start() and letter in _VOWELS
-        if end and not is_telling:
+        if end and not is_telling and not (at == 1 and word[2:5] == "cro"):  # micro-, macro-
             vowels = _VOWELS if letter in _VOWELS and len(word) > 6 else ""
             others = vowels + _near(letter) + _SOUND_ALIKE.get(letter, "")
             yield from (start + other + end for other in others)

@@ -9,12 +9,14 @@ from cache_middleware.semantic.matching.lexicon import (
     GRAMMAR,
     UNITS,
     WORDS,
+    cue,
 )
 from cache_middleware.semantic.matching.quantities import FORMULA, spelled_out
 
 LITERAL = "§"
 BOUNDARIES = frozenset(".,")
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\uff1f\uff01\uff0c\u00a0", "''\"\"?!, ")
+_PIECE = re.compile(r".{1,1000}", re.DOTALL)
 _QUOTED = r"""`+[^`]*`+[.,?!]*|(?<!\S)(?:"[^"]*"|'[^']*'(?!\w))[.,?!]*"""
 _CHUNK = re.compile(rf"{_QUOTED}|(?:{FORMULA})\S*|[a-z]{{3,}}+[,?](?=[a-zA-Z]{{3}})|\S+|\n")
 _WORD = re.compile(r"[^\W\d_]+(?:['-][^\W\d_]+)*")
@@ -32,19 +34,22 @@ _NEEDS_A_LOOK = _CUES | UNITS.keys() | FORMS.keys() | {"us"}
 def tidy(text: str) -> str:
     """The text with one spelling for each accent and quotation mark."""
     if not text.isascii():
-        text = unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY)
+        # In pieces, since a long run of combining marks takes quadratic time.
+        text = _PIECE.sub(lambda piece: unicodedata.normalize("NFC", piece[0]), text)
+        text = text.translate(_TYPOGRAPHY)
     return text.replace("\r\n", "\n").strip()
 
 
 def works_on_text(text: str) -> bool:
     """Whether an instruction makes the words that follow it its object, as translating does."""
     lowered = text.lower()
-    return any(cue in lowered for cue in WORDS["instruction"])
+    return any(start in lowered for start in WORDS["instruction"])
 
 
 def mentions_words(text: str) -> bool:
     """Whether a word of the text may be its subject, as in "what does idk mean"."""
-    return not WORDS["mention"].isdisjoint(text.lower().replace("?", " ").replace(".", " ").split())
+    words = text.lower().replace("?", " ").replace(".", " ").split()
+    return not WORDS["mention"].isdisjoint(words) or bool(cue("about a spelling").search(text))
 
 
 class Tokens:
@@ -58,7 +63,11 @@ class Tokens:
         self._forms = GRAMMAR if self.mentions_words else FORMS
         self._is_caseless = text.isupper() or (text.istitle() and text.count(" ") > 2)
         self._has_code = "\n" in text and _CODE_LINE.search(text) is not None
+        material = cue("material follows").search(text)
         for match in _CHUNK.finditer(text):
+            if material and match.start() >= material.end():
+                self._add_rest(text[match.start() :].rstrip("?"))
+                return
             chunk = match[0]
             if chunk.isalpha() and chunk.islower() and chunk not in _NEEDS_A_LOOK:
                 self.words.append(chunk)
@@ -82,8 +91,7 @@ class Tokens:
             self._add_core(core, chunk, rest)
         ending, lowered = chunk[len(core) :], core.lower()
         if rest and self._opens_literal(lowered, ending, rest):
-            self._add_literal(rest.strip() if ending else rest.strip().rstrip(".?"))
-            self.ends_in_literal = True
+            self._add_rest(rest.strip() if ending else rest.strip().rstrip(".?"))
         elif ending and not (ending == "." and (lowered in WORDS["dotted"] or "." in core[1:2])):
             self.words.append("," if ending[0] in ",;" else ".")
         return None
@@ -131,10 +139,13 @@ class Tokens:
         self.words.append(f"{LITERAL}{len(self.literals)}")
         self.literals.append(literal)
 
+    def _add_rest(self, rest: str) -> None:
+        self._add_literal(rest)
+        self.ends_in_literal = True
+
     def _end_line(self, rest: str) -> None:
         if self._has_code or self._last_word() in WORDS["pointer"]:
-            self._add_literal(rest)
-            self.ends_in_literal = True
+            self._add_rest(rest)
         elif self.words and self.words[-1] not in FUNCTION_WORDS:
             self.words.append(".")
 

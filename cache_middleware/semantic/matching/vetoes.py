@@ -122,6 +122,8 @@ def _lone_difference(x: list[Term], y: list[Term], changed: set[str]) -> str | N
         return "one text is negated"
     if changed <= {"be", "was", "did", "will", "have"} and changed & {"was", "did", "will"}:
         return "the tense differs"
+    if changed in ({"to", "for"}, {"can", "could"}):
+        return "one small word differs, and nothing else"
     if changed <= {"i", "you", "we", "me", "your", "our"}:
         return "the person differs"
     return None
