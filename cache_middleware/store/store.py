@@ -23,7 +23,7 @@ _STALE_CLAIMS_PER_WRITE = 4
 
 _LEDGER = Script("store/ledger", when_full=True)
 _TIDY = Script("store/tidy", when_full=True)
-_ROOM = Script("store/room")
+_WOULD_KEEP = Script("store/would_keep")
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,9 @@ class Store:
             return Upload(refusal="too_large")
         if len(value) < _LARGE_VALUE:
             return Upload(inline=value)
-        [refusal] = self.run(_ROOM, space, {"size": len(value), "ttl": ttl, **self.quota_args})
+        [refusal] = self.run(
+            _WOULD_KEEP, space, {"size": len(value), "ttl": ttl, **self.quota_args}
+        )
         if refusal:
             return Upload(refusal=refusal.decode())
         self.server.call("SET", f"{space.prefix}v:{token}", value, "PX", _UPLOAD_MILLISECONDS)

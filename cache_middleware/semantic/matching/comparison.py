@@ -97,13 +97,10 @@ def _numbers(reading: Reading) -> list[str]:
 def _compare_foreign(a: Reading, b: Reading) -> Finding:
     if re.findall(r"\d+", a.text) != re.findall(r"\d+", b.text):
         return findings.NUMBER
-    if _code_in(a) != _code_in(b):
+    if _code_in(a) != _code_in(b) or _is_about_words(a) or _is_about_words(b):
         return findings.LITERAL
-    if _is_about_words(a) or _is_about_words(b):
-        return findings.LITERAL
-    return (
-        findings.HARMLESS if plain_form(a.text) == plain_form(b.text) != "" else findings.LANGUAGE
-    )
+    is_same = plain_form(a.text) == plain_form(b.text) != ""
+    return findings.HARMLESS if is_same else findings.LANGUAGE
 
 
 def _is_about_words(reading: Reading) -> bool:

@@ -63,22 +63,21 @@ class Matcher:
         reading = _read(asked) if len(asked) <= SHORT_TEXT else None
         refusals, doubts = {}, []
         for index, (stored, similarity) in enumerate(candidates):
-            # Only the nearest owes a reason, and only a verifier could save a plain difference.
             is_short = reading is not None and len(stored) <= SHORT_TEXT
-            is_checked = self._verify and similarity >= self.threshold - _VERIFIER_REACH
-            if index and is_short and not is_checked and plainly_differ(asked, stored):
+            # Only the nearest owes a reason, and only a verifier could save a plain difference.
+            may_skip = index and is_short and not self._reaches_verifier(similarity)
+            if may_skip and plainly_differ(asked, stored):
                 continue
             finding, pairs = self._examine(asked, reading, tidy(stored), similarity)
             if finding.distance <= Distance.REWORDED:
                 return Verdict(index, True, finding.reason)
             refusals[index] = finding.reason
-            if finding.distance is Distance.UNKNOWN:
-                doubts.append((index, pairs))
+            if finding.distance is Distance.UNKNOWN and self._reaches_verifier(similarity):
+                doubts.append((index, pairs, is_short and similarity >= self.threshold))
         calls_left = _VERIFIER_CALLS
-        for index, pairs in doubts if self._verify else ():
-            if len(pairs) > calls_left or candidates[index][1] < self.threshold - _VERIFIER_REACH:
+        for index, pairs, is_near in doubts:
+            if len(pairs) > calls_left:
                 break
-            is_near = candidates[index][1] >= self.threshold and reading is not None
             refusal = next(filter(None, (veto(a, b, is_near=is_near) for a, b in pairs)), None)
             if refusal is None:
                 calls_left -= len(pairs)
@@ -91,6 +90,9 @@ class Matcher:
     def judge(self, a: str, b: str, similarity: float) -> Verdict:
         """Decide whether the stored text `b` may answer `a`."""
         return self.choose(a, [(b, similarity)])
+
+    def _reaches_verifier(self, similarity: float) -> bool:
+        return self._verify is not None and similarity >= self.threshold - _VERIFIER_REACH
 
     def _examine(
         self, text: str, reading: Reading | None, stored: str, similarity: float

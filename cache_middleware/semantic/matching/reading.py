@@ -48,13 +48,11 @@ class Reading:
         self.words, self.lemmas = words, {lemma for lemma, _ in entries}
         self._unknown = {w for w, (_, ending) in zip(words, entries, strict=True) if ending == "?"}
         strange = [w for w in self._unknown if w.islower() and not is_listed(w)]
+        unquoted = " ".join(words) if self.has_quotation else self.text
         self.is_english = (
             len(strange) * 3 <= len(words)
             and WORDS["foreign"].isdisjoint(words)
-            and (
-                self.text.isascii()
-                or not _NOT_LATIN.search(" ".join(words) if self.has_quotation else self.text)
-            )
+            and (unquoted.isascii() or not _NOT_LATIN.search(unquoted))
         )
 
     def corrected(self, other: "Reading") -> "Reading":
@@ -63,12 +61,11 @@ class Reading:
             return self
         theirs = {word.lower(): word for word in other.words}
         # A slip spares the first letter, and is made in a known word that this text lacks.
-        lacking = {
-            word[0].lower() for word in {*other.words} - {*self.words} if is_listed(word.lower())
-        }
-        typos = {w for w in self._unknown if w[0].lower() in lacking and w.lower() not in theirs}
+        lacking = {*other.words} - {*self.words}
+        initials = {word[0].lower() for word in lacking if is_listed(word.lower())}
+        typos = {w for w in self._unknown if w[0].lower() in initials and w.lower() not in theirs}
         fixes = {}
-        for typo in typos and typos - self.exact_words:
+        for typo in (typo for typo in typos if typo not in self.exact_words):
             for meaning in meanings(typo):
                 meant = [word for part in meaning.split() for word in FORMS.get(part, part).split()]
                 if all(word in theirs for word in meant):

@@ -64,11 +64,8 @@ def _wider_slips(word: str) -> Iterator[str]:
     ending = _CHEMICAL_ENDING.search(word)
     for at in range(1, len(word)):
         start, letter, end = word[:at], word[at], word[at + 1 :]
-        if (
-            end
-            and len(word) > 6
-            and (letter in _VOWELS or word[at - 1] in _near(letter) or len(word) > 8)
-        ):
+        is_stray = letter in _VOWELS or word[at - 1] in _near(letter) or len(word) > 8
+        if end and is_stray and len(word) > 6:
             yield start + end
         is_telling = ending is not None and at >= ending.start() and letter in _VOWELS
         if end and not is_telling and not (at == 1 and word[2:5] == "cro"):  # micro-, macro-
