@@ -10,6 +10,7 @@ from cache_middleware.semantic.matching.lexicon import (
     data_lines,
     synonyms,
 )
+from cache_middleware.semantic.matching.spelling import is_listed
 
 _RULE_FILES = "phrasing.txt", "forms.txt", "courtesies.txt", "foreign.txt"
 _WORD = re.compile(r"[A-Za-z]+")
@@ -41,10 +42,14 @@ def _has_stray_word(words: set[str], others: set[str], other_text: str) -> bool:
         meanings = {lemma, *synonyms(lemma)}
         if word in other_text.lower() or not meanings.isdisjoint(_rule_words()):
             continue
-        # A typo, a word's other forms and its first half start with the same letter.
-        if not any(each[0] == word[0] or analyse(each)[0] in meanings for each in theirs):
+        if not any(_may_pair(word, each) or analyse(each)[0] in meanings for each in theirs):
             return True
     return False
+
+
+def _may_pair(a: str, b: str) -> bool:
+    """A typo, another form and a first half start alike. Two unknown words are two names."""
+    return a[0] == b[0] and (is_listed(a) or is_listed(b))
 
 
 @functools.cache

@@ -24,21 +24,35 @@ def meanings(typed: str) -> tuple[str, ...]:
     is_plain = 2 < len(word) <= _LONGEST_WORD and word.isascii() and word.isalpha()
     if not is_plain or is_listed(word) or not dictionary():
         return ()
-    names = data_words("names.txt", "wordnet_places.txt")
     # People's and products' names differ by a letter on purpose, so only famous ones are meant.
-    lookup = dictionary().get if typed == word else WORDS["everyday"].__contains__
-    found = [slip for slip in _small_slips(word) if slip in names or lookup(slip)]
-    if typed == word or len(word) > 7:
-        found += (slip for slip in _wider_slips(word) if slip in names or lookup(slip))
+    names, is_name = _famous_names(), typed != word
+    if is_name and len(word) > 7 and _name_ends().isdisjoint(_ends(word)):
+        return ()  # one slip leaves one end whole
+    slips = [*_small_slips(word), *(_wider_slips(word) if not is_name or len(word) > 7 else ())]
+    found = [slip for slip in slips if slip in names or (not is_name and dictionary().get(slip))]
     found = [slip for slip in found if min(len(word), len(slip)) > 4 or slip in _SHORT_WORDS]
     found.sort(key=lambda slip: slip not in _SHORT_WORDS)
-    return (*dict.fromkeys(found), *(_run_together(word) if typed == word else ()))
+    return (*dict.fromkeys(found), *(() if is_name else _run_together(word)))
 
 
 def is_listed(word: str) -> bool:
     words = dictionary()
     listed = word in data_words("names.txt", "wordnet_places.txt", "jargon.txt")
     return listed or bool(words.get(word) or words.get(word.title()))
+
+
+@functools.cache
+def _famous_names() -> frozenset[str]:
+    return data_words("names.txt", "wordnet_places.txt") | WORDS["everyday"]
+
+
+@functools.cache
+def _name_ends() -> frozenset[str]:
+    return frozenset(end for name in _famous_names() for end in _ends(name))
+
+
+def _ends(word: str) -> tuple[str, str]:
+    return word[:4], f"{word[0]}-{word[-3:]}"
 
 
 def _small_slips(word: str) -> Iterator[str]:
