@@ -68,7 +68,7 @@ class EntailmentVerifier:
 
 
 def entailment_verifier(
-    *, confidence: float = 0.9, folder: str | os.PathLike[str] | None = None
+    *, confidence: float = 0.8, folder: str | os.PathLike[str] | None = None
 ) -> EntailmentVerifier:
     """nli-deberta-v3-xsmall on one CPU thread, downloaded once or read from a copy in `folder`.
 

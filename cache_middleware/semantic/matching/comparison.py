@@ -8,7 +8,7 @@ from cache_middleware.semantic.matching.courtesy import is_about_a_courtesy
 from cache_middleware.semantic.matching.findings import Distance, Finding
 from cache_middleware.semantic.matching.foreign import plain_form
 from cache_middleware.semantic.matching.glance import plainly_differ
-from cache_middleware.semantic.matching.grammar import asks_for_definition, compare_grammar
+from cache_middleware.semantic.matching.grammar import compare_grammar, names_a_term
 from cache_middleware.semantic.matching.lexicon import WORDS, analyse, any_of, dictionary, synonyms
 from cache_middleware.semantic.matching.order import restore_order
 from cache_middleware.semantic.matching.reading import Reading, Term
@@ -22,14 +22,19 @@ _IMPLIED_PAUSE = re.compile(
 _SENTENCE_WORDS = WORDS["wh"] | WORDS["auxiliary"] | WORDS["subject"]
 
 
+def evened(a: Reading, b: Reading) -> tuple[Reading, Reading]:
+    """Both without the differences of typography and the typos that the other shows up."""
+    if a.text == b.text:
+        return a, b
+    a, b = retyped(a, b), retyped(b, a)
+    return (a.corrected(b), b.corrected(a)) if a.is_english or b.is_english else (a, b)
+
+
 def compare(a: Reading, b: Reading) -> Finding:
     if a.text == b.text:
         return findings.HARMLESS
     if not (a.text and b.text):
         return findings.MISSING
-    a, b = retyped(a, b), retyped(b, a)
-    if a.is_english or b.is_english:
-        a, b = a.corrected(b), b.corrected(a)
     if sorted(_numbers(a)) != sorted(_numbers(b)):
         return findings.NUMBER
     if _differ_in_telling_case(a, b):
@@ -57,10 +62,17 @@ def _differ_in_telling_case(a: Reading, b: Reading) -> bool:
         return True
     is_careful = len(a.words) <= 4 or not any(t.islower() or t.isupper() for t in (a.text, b.text))
     return any(
-        word.lower() in WORDS["case_matters"]
+        (word.lower() in WORDS["case_matters"] and not _is_a_setting(word, a, b))
         or (is_careful and (len(word) <= 2 or (word.isupper() and dictionary().get(word.lower()))))
         for word in recased
     )
+
+
+def _is_a_setting(word: str, a: Reading, b: Reading) -> bool:
+    """Whoever starts without a capital means Rust by "in rust"."""
+    is_careless = a.text[0].islower() or b.text[0].islower()
+    setting = re.search(rf"\b[IiOo]n {word.title()}\b", f"{a.text} {b.text}")
+    return is_careless and setting is not None
 
 
 def _compare_english(a: Reading, b: Reading) -> Finding:
@@ -119,9 +131,7 @@ def _compare_terms(a: list[Term], b: list[Term], exact: set[str]) -> Finding:
         return findings.WORDING
     a, b = _fold_past(a, b), _fold_past(b, a)
     lemmas_a, lemmas_b = {term.lemma for term in a}, {term.lemma for term in b}
-    only_a = [term for term in a if term.lemma not in lemmas_b]
-    if asks_for_definition(a) and a[-2].determiner != "the":  # a question about that very word
-        only_a = []
+    only_a = [] if names_a_term(a) else [term for term in a if term.lemma not in lemmas_b]
     finding, unmatched, b = findings.HARMLESS, 0, list(b)
     for at, term in enumerate(b):
         if term.lemma in lemmas_a or term.lemma in ("'s", "of", "for"):

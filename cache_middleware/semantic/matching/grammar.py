@@ -25,8 +25,9 @@ class _Sentence(enum.Enum):
     HOW_TO = enum.auto()  # the steps for one file are those for many
 
 
-def asks_for_definition(terms: list[Term]) -> bool:
-    return len(terms) < 5 and [term.lemma for term in terms[:2]] == ["what", "be"]
+def names_a_term(terms: list[Term]) -> bool:
+    """As in "what is a gift tax", which is a question about those very words."""
+    return len(terms) < 5 and _asks_what(terms) and terms[-2].determiner != "the"
 
 
 def compare_grammar(a: list[Term], b: list[Term], exact: set[str]) -> Finding:
@@ -48,8 +49,12 @@ def compare_grammar(a: list[Term], b: list[Term], exact: set[str]) -> Finding:
     return finding
 
 
+def _asks_what(terms: list[Term]) -> bool:
+    return [term.lemma for term in terms[:2]] == ["what", "be"]
+
+
 def _sentence(terms: list[Term]) -> _Sentence:
-    if len(terms) < 4 and asks_for_definition(terms):
+    if len(terms) < 4 and _asks_what(terms):
         return _Sentence.DEFINITION
     if [term.lemma for term in terms[:2]] in _HOW_TO:
         return _Sentence.HOW_TO
@@ -84,9 +89,10 @@ def _is_verb(terms: list[Term], at: int) -> bool:
     """Whether an -s is the verb's, as in "how does it work" and "how it works"."""
     helpers = WORDS["auxiliary"] | WORDS["preposition"] | {"i", "you", "we"}
     following = terms[at + 1 : at + 2]
+    ends_clause = all(term.determiner or term.lemma in WORDS["preposition"] for term in following)
     return (
         at > 1
         and terms[0].lemma in ("how", "why", "when", "where")
         and helpers.isdisjoint(term.lemma for term in terms[:at])
-        and all(term.determiner or term.lemma in WORDS["preposition"] for term in following)
+        and (terms[at - 1].determiner == "a" or ends_clause)
     )

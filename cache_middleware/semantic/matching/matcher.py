@@ -7,7 +7,7 @@ import numpy as np
 
 from cache_middleware.errors import CacheError, ConfigurationError, is_interruption, warn_once
 from cache_middleware.semantic.matching import findings
-from cache_middleware.semantic.matching.comparison import compare
+from cache_middleware.semantic.matching.comparison import compare, evened
 from cache_middleware.semantic.matching.courtesy import request_in
 from cache_middleware.semantic.matching.findings import Distance, Finding
 from cache_middleware.semantic.matching.foreign import plain_form
@@ -22,7 +22,8 @@ VERIFIER_FAILED = "the verifier failed"
 
 _FLOOR = 0.7  # politeness or a typo can pull the cosine of one request down this far
 _CLOSE_REACH = 3  # an everyday synonym may lie this many times as far off as the threshold allows
-_VERIFIER_REACH = 0.1  # how far below the threshold a verifier is still asked
+# How far below the threshold a verifier is asked: further where the rules know the rewording.
+_VERIFIER_REACH, _KNOWN_REACH = 0.1, 0.15
 _VERIFIER_CALLS = 3
 
 Verify = Callable[[str, str], bool]
@@ -65,14 +66,15 @@ class Matcher:
         for index, (stored, similarity) in enumerate(candidates):
             is_short = reading is not None and len(stored) <= SHORT_TEXT
             # Only the nearest owes a reason, and only a verifier could save a plain difference.
-            may_skip = index and is_short and not self._reaches_verifier(similarity)
+            may_skip = index and is_short and not self._verifies(similarity, _VERIFIER_REACH)
             if may_skip and plainly_differ(asked, stored):
                 continue
             finding, pairs = self._examine(asked, reading, tidy(stored), similarity)
             if finding.distance <= Distance.REWORDED:
                 return Verdict(index, True, finding.reason)
             refusals[index] = finding.reason
-            if finding.distance is Distance.UNKNOWN and self._reaches_verifier(similarity):
+            reach = _KNOWN_REACH if finding is findings.BELOW_THRESHOLD else _VERIFIER_REACH
+            if finding.distance is Distance.UNKNOWN and self._verifies(similarity, reach):
                 doubts.append((index, pairs, is_short and similarity >= self.threshold))
         calls_left = _VERIFIER_CALLS
         for index, pairs, is_near in doubts:
@@ -91,8 +93,8 @@ class Matcher:
         """Decide whether the stored text `b` may answer `a`."""
         return self.choose(a, [(b, similarity)])
 
-    def _reaches_verifier(self, similarity: float) -> bool:
-        return self._verify is not None and similarity >= self.threshold - _VERIFIER_REACH
+    def _verifies(self, similarity: float, reach: float) -> bool:
+        return self._verify is not None and similarity >= self.threshold - reach
 
     def _examine(
         self, text: str, reading: Reading | None, stored: str, similarity: float
@@ -109,7 +111,7 @@ class Matcher:
         if not reading.text:  # nothing but a greeting or thanks
             is_same = plain_form(text) == plain_form(stored)
             return findings.HARMLESS if is_same else findings.COURTESIES, []
-        pair = reading, _read(stored)
+        pair = evened(reading, _read(stored))
         finding = compare(*pair)
         reach = {Distance.CLOSE: _CLOSE_REACH, Distance.REWORDED: 1}.get(finding.distance)
         is_too_far = reach and similarity < 1 - reach * (1 - self.threshold)
@@ -139,7 +141,7 @@ def _examine_long(text: str, stored: str) -> tuple[Finding, list[tuple[Reading, 
     for a, b in passages:
         x, y = _read(a), _read(b)
         if x.text or y.text:
-            pairs.append((x, y))
+            pairs.append(evened(x, y))
         elif a and b and plain_form(a) != plain_form(b):  # "Okay" and "Sorry" are two replies
             return findings.COURTESIES, []
     finding = max((compare(*pair) for pair in pairs), default=findings.HARMLESS)

@@ -3,7 +3,12 @@
 import itertools
 from collections.abc import Iterator
 
-from cache_middleware.semantic.matching.lexicon import FUNCTION_WORDS, WORDS, shared_start
+from cache_middleware.semantic.matching.lexicon import (
+    FUNCTION_WORDS,
+    WORDS,
+    data_words,
+    shared_start,
+)
 from cache_middleware.semantic.matching.reading import Term
 
 _LONGEST_MOVE = 12
@@ -61,8 +66,12 @@ def _moves(terms: list[Term], begin: int, end: int) -> Iterator[list[Term]]:
     if end - begin > 1 and WORDS["adjective"].issuperset(set(lemmas[begin:end]) - {",", "and"}):
         first, *middle, last = terms[begin:end]  # "a short, funny toast"
         yield [last._replace(determiner=first.determiner), *middle, first._replace(determiner="")]
+    if (begin, end) == (0, len(terms)) and _are_keywords_about(terms[0], terms[1:]):
+        yield [*terms[1:], terms[0]]
     ends_phrase = after in FUNCTION_WORDS or after == ","
-    if _is_list(lemmas, begin, end, before, ends_phrase or after in WORDS["after_a_list"]):
+    is_two_verbs = before == "to" and lemmas[begin + 1 : end - 1] == ["or"]
+    ends_list = ends_phrase or is_two_verbs or after in WORDS["after_a_list"]
+    if _is_list(lemmas, begin, end, before, ends_list):
         yield from _reorderings(terms[begin:end])
     for cut in range(begin + 1, end if ends_phrase else 0):
         left, link, right = terms[begin:cut], lemmas[cut], terms[cut + 1 : end]
@@ -75,6 +84,14 @@ def _moves(terms: list[Term], begin: int, end: int) -> Iterator[list[Term]]:
             if link in ("of", "for") and len(left) <= 2 and left[-1].lemma in WORDS["attribute"]:
                 determiner = right[0].determiner or left[0].determiner
                 yield [right[0]._replace(determiner=determiner), *right[1:], *owned]
+
+
+def _are_keywords_about(topic: Term, others: list[Term]) -> bool:
+    """As in "pandas drop duplicate rows", where the one name may as well come last."""
+    names = data_words("names.txt", "wordnet_places.txt")
+    words = [term.word for term in others]
+    is_plain = " ".join(words).islower() and FUNCTION_WORDS.isdisjoint(words)
+    return topic.word.lower() in names and len(words) > 1 and is_plain and names.isdisjoint(words)
 
 
 def _is_list(lemmas: list[str], begin: int, end: int, before: str, ends_list: bool) -> bool:

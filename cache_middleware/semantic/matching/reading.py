@@ -84,9 +84,9 @@ class Reading:
             return set(self.words)
         exact = {verb for verb, noun in _IDIOMS if noun in self.lemmas}
         for one, other in itertools.pairwise(self.words):
-            if one.lower() in WORDS["code"]:
+            if one.lower() in WORDS["code"] or one.lower() in WORDS["before_code"]:
                 exact.add(other)
-            if other.lower() in WORDS["code"] - {"letter", "install", "import"}:
+            if other.lower() in WORDS["code"]:
                 exact.add(one)
         if singular := _ONE_THING.match(self.text):
             exact.add(singular[1])

@@ -23,11 +23,15 @@ _WORD = re.compile(r"[^\W\d_]+(?:['-][^\W\d_]+)*")
 _CAMEL_CASE = re.compile(r"[a-z]{2,}[A-Z][a-z]")
 _INITIALS = re.compile(r"[A-Z](?:\.[A-Z])+|[a-z](?:\.[a-z])+(?=\.)")
 _CODE_LINE = re.compile(r"\n[ \t]+\S|```")
-_QUOTE_AHEAD = re.compile(r"""(?: +\w+){0,4}:? +["'`]""")
+_MATERIAL_AHEAD = re.compile(r"""(?: +\w+){0,4}(?::\s|:? +["'`])""")
+_QUESTION = re.compile(r" (?:which|what|how|why) [^\n:.]+")
 _ONE_QUOTE = re.compile(r' +"[^"]*"[.?]?')
+_ASKED_ABOUT = re.compile(r"[?!] (?:do|mean|match|in|method|operator|vs|and|or)\b(?! i\b| you\b)")
 _LEAD_INS = {",", "hi", "hey", "hello", "please"}
 _OPENERS = FUNCTION_WORDS | WORDS["request"] | WORDS["opener"]
 _CUES = WORDS["literal"] | WORDS["naming"] | WORDS["dictating"]
+# Before a colon, these make a question the material rather than the request.
+_DIRECTS = _CUES.union(*map(WORDS.__getitem__, ["request", "pointer", "language", "label"]))
 _NEEDS_A_LOOK = _CUES | UNITS.keys() | FORMS.keys() | {"us"}
 
 
@@ -85,10 +89,9 @@ class Tokens:
         core = chunk.rstrip(".,;:?!…")
         if _is_pause(chunk, self._last_word(), rest):
             return self.words.append(",")
-        if not core or (chunk.startswith("!", len(core)) and core[-1].isdigit()):
-            self._add_literal(core + "!" if core else chunk)
-        else:
-            self._add_core(core, chunk, rest)
+        if _keeps_its_mark(chunk, core, rest):
+            return self._add_literal(chunk if not core[-1:].isdigit() else core + "!")
+        self._add_core(core, chunk, rest)
         ending, lowered = chunk[len(core) :], core.lower()
         if rest and self._opens_literal(lowered, ending, rest):
             self._add_rest(rest.strip() if ending else rest.strip().rstrip(".?"))
@@ -154,12 +157,13 @@ class Tokens:
 
     def _opens_literal(self, word: str, ending: str, rest: str) -> bool:
         if ending[:1] == ":":
-            return not _ONE_QUOTE.fullmatch(rest)
+            is_topic = _DIRECTS.isdisjoint(map(str.lower, self.words)) and not self.mentions_words
+            return not (_ONE_QUOTE.fullmatch(rest) or (is_topic and _QUESTION.fullmatch(rest)))
         is_asked_about = word in WORDS["dictating"] and self.words[0] in WORDS["asking"]
         if is_asked_about and not ending and rest.split()[0].lower() in FUNCTION_WORDS:
             return False  # "how do I print a label" dictates nothing
         if word in _CUES:
-            return not _QUOTE_AHEAD.match(rest)
+            return not _MATERIAL_AHEAD.match(rest)
         return ending == "." and word in WORDS["pointer"] - {"this", "email", "message"}
 
 
@@ -170,3 +174,13 @@ def _is_pause(chunk: str, last_word: str, rest: str) -> bool:
         return following in FUNCTION_WORDS - {"a", "i", "the"}
     is_last = not chunk.strip("?!") and not rest and last_word not in FUNCTION_WORDS
     return is_last or chunk == ","
+
+
+def _keeps_its_mark(chunk: str, core: str, rest: str) -> bool:
+    """Whether a final mark is part of the token, as in "5!", "$?" and "what does save! do"."""
+    if core[-1:].isdigit():
+        return chunk.startswith("!", len(core))
+    is_symbol = core.isascii() and not any(map(str.isalnum, core))
+    if core == chunk or (is_symbol and rest) or not core:
+        return core != chunk
+    return _ASKED_ABOUT.match(chunk[-1] + rest) is not None

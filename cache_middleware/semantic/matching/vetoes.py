@@ -2,6 +2,7 @@
 
 import itertools
 
+from cache_middleware.semantic.matching.grammar import names_a_term
 from cache_middleware.semantic.matching.lexicon import (
     FUNCTION_WORDS,
     WORDS,
@@ -21,6 +22,8 @@ _RIVALS = [
     ("the person differs", {"me", "you"}),
     ("a unit differs", WORDS["unit"]),
 ]
+_STANCES = [{"can", "should"}, *({"possible", word} for word in ("okay", "safe", "legal"))]
+_ASKING_IF_ONE_WILL = {"whether", "can", "will", "you", "someone", "anyone"}
 _OPPOSED = [("on", "off"), ("in", "out"), ("up", "down"), ("over", "under"), ("before", "after")]
 
 
@@ -39,7 +42,8 @@ def veto(a: Reading, b: Reading, *, is_near: bool) -> str | None:
     if a.text.replace("'", "") == b.text.replace("'", ""):
         return "an apostrophe makes another word"
     exact = a.exact_words | b.exact_words
-    if any(term.word in exact and term.lemma not in FUNCTION_WORDS for term in changed):
+    swaps_a_term = names_a_term(x) and names_a_term(y) and _content(changed)
+    if swaps_a_term or any(t.word in exact and t.lemma not in FUNCTION_WORDS for t in changed):
         return "a word that may be the subject of the question differs"
     if _marked_forms(x, lemmas_y) != _marked_forms(y, lemmas_x):
         return "a name's form or a degree of comparison differs"
@@ -48,6 +52,8 @@ def veto(a: Reading, b: Reading, *, is_near: bool) -> str | None:
     for one, other in itertools.product(only_x, only_y):
         if are_opposites(one, other) or (one, other) in _OPPOSED or (other, one) in _OPPOSED:
             return "the texts use opposite words"
+    if a.lemmas ^ b.lemmas in _STANCES:  # as typed, since phrase rules even some of these out
+        return "what is possible and what is advisable differ"
     for reason, rivals in _RIVALS:
         if rivals & only_x and rivals & only_y:
             return reason
@@ -115,14 +121,16 @@ def _trades_places(x: list[str], y: list[str]) -> bool:
 
 def _lone_difference(x: list[Term], y: list[Term], changed: set[str]) -> str | None:
     """Where one small thing is all that changed, it was changed on purpose."""
-    if changed <= {",", "of", "to"}:
+    if changed <= {",", "of", "to"} or changed == {"'s"}:
         same_order = _content(x) == _content(y)
         return "tense, number or an article differs" if same_order else "the word order differs"
     if changed & WORDS["negation"] and changed <= WORDS["negation"] | {"with", "if", "did"}:
         return "one text is negated"
     if changed <= {"be", "was", "did", "will", "have"} and changed & {"was", "did", "will"}:
         return "the tense differs"
-    if changed in ({"to", "for"}, {"can", "could"}):
+    if changed <= _ASKING_IF_ONE_WILL:
+        return "one text asks what the other orders"
+    if changed in ({"to", "for"}, {"can", "could"}, {"what", "time", "when"}):
         return "one small word differs, and nothing else"
     if changed <= {"i", "you", "we", "me", "your", "our"}:
         return "the person differs"
