@@ -109,6 +109,13 @@ def test_english_rules_stay_out_of_other_languages():
     assert not served("Vamos a comer, niños", "Vamos a comer niños")
 
 
+def test_a_verifier_reaches_further_for_a_text_that_stands_alone():
+    matcher, (text, stored) = Matcher(verify=lambda a, b: True), FREE_REWORDING
+    assert matcher.choose(text, [(stored, 0.82)]).served
+    assert not matcher.choose(text, [(stored, 0.82), ("Do sheds need gutters?", 0.72)]).served
+    assert not matcher.choose(text, [(stored, 0.78)]).served
+
+
 def test_a_verifier_is_asked_three_times_a_lookup_at_most():
     asked = []
     matcher = Matcher(verify=lambda a, b: bool(asked.append(b)))

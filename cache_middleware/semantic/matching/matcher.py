@@ -22,8 +22,9 @@ VERIFIER_FAILED = "the verifier failed"
 
 _FLOOR = 0.7  # politeness or a typo can pull the cosine of one request down this far
 _CLOSE_REACH = 3  # an everyday synonym may lie this many times as far off as the threshold allows
-# How far below the threshold a verifier is asked: further where the rules know the rewording.
-_VERIFIER_REACH, _KNOWN_REACH = 0.1, 0.15
+# How far below the threshold a verifier is asked. Among many near texts, fine distinctions matter
+# that it does not see; it may reach further for a text that stands alone, or a known rewording.
+_VERIFIER_REACH, _LONG_REACH = 0.1, 0.15
 _VERIFIER_CALLS = 3
 
 Verify = Callable[[str, str], bool]
@@ -73,7 +74,8 @@ class Matcher:
             if finding.distance <= Distance.REWORDED:
                 return Verdict(index, True, finding.reason)
             refusals[index] = finding.reason
-            reach = _KNOWN_REACH if finding is findings.BELOW_THRESHOLD else _VERIFIER_REACH
+            is_likely = len(candidates) == 1 or finding is findings.BELOW_THRESHOLD
+            reach = _LONG_REACH if is_likely else _VERIFIER_REACH
             if finding.distance is Distance.UNKNOWN and self._verifies(similarity, reach):
                 doubts.append((index, pairs, is_short and similarity >= self.threshold))
         calls_left = _VERIFIER_CALLS
