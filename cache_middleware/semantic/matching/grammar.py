@@ -15,6 +15,7 @@ from cache_middleware.semantic.matching.reading import Term
 
 _ASKING = WORDS["wh"] | {"i", "be", "was", "did"}
 _HOW_TO = (["how", "to"], ["whether", "can"], ["where", "can"])
+_ANY_ONE = {("a", ""), ("", "s")}
 _VAGUE = {"", "a", "any", "some"}
 
 
@@ -38,11 +39,13 @@ def compare_grammar(a: list[Term], b: list[Term], exact: set[str]) -> Finding:
             return GRAMMAR if len(forms) > 1 else WORDING
         if len(forms) == 1 or (forms == {("", ""), ("", "s")} and _is_verb(a, at)):
             continue
-        if sentence is _Sentence.DEFINITION and forms == {("a", ""), ("", "s")}:
+        if sentence is _Sentence.DEFINITION and forms == _ANY_ONE:
             if x.lemma in WORDS["plural_differs"]:  # otherwise "what are mutexes" asks what one is
                 return GRAMMAR
         elif sentence in (_Sentence.DEFINITION, _Sentence.ORDER):
             return GRAMMAR
+        elif sentence is _Sentence.QUESTION and forms == _ANY_ONE and a[at - 1].lemma == "of":
+            finding = max(finding, CLOSE)  # "the lifespan of a cat" is that of cats
         else:
             articles = _compare_articles(x, y, sentence, a[0].lemma)
             finding = max(finding, articles, _compare_endings(x, y, sentence, a[at - 1].lemma))

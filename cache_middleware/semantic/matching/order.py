@@ -100,7 +100,8 @@ def _is_list(lemmas: list[str], begin: int, end: int, before: str, ends_list: bo
     joiners = sum(lemma in ("and", "or", "vs") for lemma in lemmas)
     if not links or (not WORDS["ordered"].isdisjoint(lemmas) and "or" not in links):
         return False
-    starts_list = before in WORDS["before_a_list"] or (before == "," and begin > 0)
+    follows_verb = begin > 1 and lemmas[begin - 2] in ("i", "you")
+    starts_list = before in WORDS["before_a_list"] or follows_verb or (before == "," and begin > 0)
     return joiners == 1 and ends_list and (starts_list or "or" in links or "vs" in links)
 
 

@@ -13,8 +13,8 @@ _SPEAKER = re.compile(rf"\s*(?:[\w']+ ){{0,3}}{any_of(WORDS['speaker'])} ?:", re
 def differing_passages(a: str, b: str) -> list[tuple[str, str]] | None:
     """The opening and closing passages that differ, or None if the body between them does."""
     x, y = _SENTENCE_START.split(a), _SENTENCE_START.split(b)
-    anchor = max(x, key=len)
-    if anchor not in y:
+    anchor = max(sorted({*x} & {*y}), key=len, default="")
+    if not anchor:
         return None
     at_x, at_y = x.index(anchor), y.index(anchor)
     before = shared_start(x[:at_x][::-1], y[:at_y][::-1])
@@ -22,6 +22,8 @@ def differing_passages(a: str, b: str) -> list[tuple[str, str]] | None:
     head = "".join(x[: at_x - before]), "".join(y[: at_y - before])
     tail = "".join(x[at_x + after :]), "".join(y[at_y + after :])
     body = "".join(x[at_x - before : at_x + after])
+    if len(body) < len(a) / 2:
+        return None
     if tail[0] != tail[1] and _is_material(head[0] + body, tail[0]):
         return None
     passages = [_unlabelled(*pair) for pair in (head, tail) if pair[0] != pair[1]]

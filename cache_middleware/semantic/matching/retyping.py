@@ -9,6 +9,7 @@ from cache_middleware.semantic.matching.reading import Reading
 _START, _END = r"(?<!\S)", r"(?![^\s.,?!])"
 _EMPHASIS = re.compile(rf"""{_START}(\*\*?|[`"'])(\w[^*`"\n]*?)\1{_END}""")
 _ASIDE = re.compile(rf" \(((?![^)]*\b(?:and|or|not)\b)[\w' -]{{4,}})\){_END}")
+_WHAT_IS_A = re.compile(r"what(?:'s| is) an? \S+", re.IGNORECASE)
 _BRANDED = re.compile(r"[A-Za-z]{2,8}\d{0,2}|\dD")
 # A mark, what it may be part of, and the other ways to type that.
 _VARIANTS = [
@@ -45,7 +46,9 @@ def _unmarked(reading: Reading, other: str) -> str:
     def bare(match: re.Match[str]) -> str:
         mark, words = match.groups()
         is_title = words[0].isupper() and " " in words
-        is_term = words.islower() and not WORDS["defining"].isdisjoint(reading.lemmas)
+        is_term = words.islower() and (
+            not WORDS["defining"].isdisjoint(reading.lemmas) or _WHAT_IS_A.fullmatch(reading.text)
+        )
         is_needless = match[0] not in other and words in other
         is_code = mark == "`" and words not in dictionary()  # `cat` is not a cat
         is_marked_up = mark[0] == "*" or is_code or is_title or is_term

@@ -30,9 +30,14 @@ def meanings(typed: str) -> tuple[str, ...]:
         return ()  # one slip leaves one end whole
     slips = [*_small_slips(word), *(_wider_slips(word) if not is_name or len(word) > 7 else ())]
     found = [slip for slip in slips if slip in names or (not is_name and dictionary().get(slip))]
-    found = [slip for slip in found if min(len(word), len(slip)) > 4 or slip in _SHORT_WORDS]
+    found = [slip for slip in found if slip in _SHORT_WORDS or _is_plain_slip(word, slip)]
     found.sort(key=lambda slip: slip not in _SHORT_WORDS)
     return (*dict.fromkeys(found), *(() if is_name else _run_together(word)))
+
+
+def _is_plain_slip(typed: str, word: str) -> bool:
+    """A short word is one slip away from many, so only a swap of its letters counts."""
+    return min(len(typed), len(word)) > 4 or (len(typed) == 4 and sorted(typed) == sorted(word))
 
 
 def is_listed(word: str) -> bool:

@@ -13,6 +13,7 @@ from cache_middleware.semantic.matching.order import moves_whole_phrases
 from cache_middleware.semantic.matching.reading import Reading, Term
 
 _DECISIVE = frozenset(" ".join(WORDS["decisive"]).split()) | WORDS["time"]
+_FEW_WORDS = 3
 _MANY_WORDS = 7  # from here on, a small change hides from both the cosine and a verifier
 _RIVALS = [
     ("the kind of question differs", {"when", "where", "why", "who", "whether"}),
@@ -47,9 +48,12 @@ def veto(a: Reading, b: Reading, *, is_near: bool) -> str | None:
         return "a word that may be the subject of the question differs"
     if _marked_forms(x, lemmas_y) != _marked_forms(y, lemmas_x):
         return "a name's form or a degree of comparison differs"
-    if not _DECISIVE.isdisjoint(only_x | only_y):
+    # In a sentence written anew, a "their" or a stray opposite is only part of the new wording.
+    is_edit = len(_content(changed)) <= _FEW_WORDS
+    persons = WORDS["third_person"] & only_x, WORDS["third_person"] & only_y
+    if not _DECISIVE.isdisjoint(only_x | only_y) or (any if is_edit else all)(persons):
         return "a person, a time, an amount or a format differs"
-    for one, other in itertools.product(only_x, only_y):
+    for one, other in itertools.product(only_x, only_y) if is_edit else ():
         if are_opposites(one, other) or (one, other) in _OPPOSED or (other, one) in _OPPOSED:
             return "the texts use opposite words"
     if a.lemmas ^ b.lemmas in _STANCES:  # as typed, since phrase rules even some of these out
