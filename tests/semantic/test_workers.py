@@ -40,14 +40,19 @@ def test_a_rewording_is_served_and_a_near_miss_is_not(celery_setup):
     assert (stats.semantic_hits, stats.refused, stats.misses, stats.entries) == (1, 1, 2, 2)
 
 
-def test_every_process_finds_an_entry_at_once(celery_setup):
-    ask = celery_setup.tasks.ask
+def test_every_worker_finds_an_entry_at_once(celery_setup):
+    ask, names = celery_setup.tasks.ask, [worker.hostname for worker in celery_setup.workers]
+    for name in names:  # left to itself, the broker may give every first call to one worker
+        assert ask.app.control.add_consumer(name, destination=[name], reply=True, timeout=30)
+
+    def answer(question, name):
+        return ask.apply_async([question], queue=name).get(timeout=30)
+
     for number in range(1, 41):  # past the size at which a partition gets its mirrors
         question = f"Where is parcel {number} now?"
-        assert ask.delay(question).get(timeout=30) == f"answer {number}"
-        rewordings = [ask.delay(question.replace(" ", " " * gap)) for gap in (2, 3, 4)]
-        assert {each.get(timeout=30) for each in rewordings} == {f"answer {number}"}
-    assert len({run.pid for run in celery_setup.runs("ask")}) > 1
+        assert answer(question, names[number % 2]) == f"answer {number}"
+        assert {answer(question.replace(" ", "  "), name) for name in names} == {f"answer {number}"}
+    assert {run.hostname for run in celery_setup.runs("ask")} == set(names)
 
 
 def test_a_herd_of_one_rewording_shares_the_match(celery_setup):
