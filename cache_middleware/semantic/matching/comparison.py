@@ -8,7 +8,7 @@ from cache_middleware.semantic.matching.courtesy import is_about_a_courtesy
 from cache_middleware.semantic.matching.findings import Distance, Finding
 from cache_middleware.semantic.matching.foreign import plain_form
 from cache_middleware.semantic.matching.glance import plainly_differ
-from cache_middleware.semantic.matching.grammar import compare_grammar, names_a_term
+from cache_middleware.semantic.matching.grammar import asks_what, compare_grammar, names_a_term
 from cache_middleware.semantic.matching.lexicon import WORDS, analyse, any_of, dictionary, synonyms
 from cache_middleware.semantic.matching.order import restore_order
 from cache_middleware.semantic.matching.reading import Reading, Term
@@ -156,8 +156,9 @@ def _compare_terms(a: list[Term], b: list[Term], exact: set[str]) -> Finding:
 
 def _as_question(terms: list[Term], other: list[Term]) -> list[Term]:
     """Read the keywords "capital of Peru" as "what is the capital of Peru", if the other is so."""
-    asks = [term.lemma for term in other[:2]] == ["what", "be"] and len(other) > 3
-    if not (asks and other[2].determiner == "the" and len(terms) > 1):
+    if not (
+        asks_what(other) and len(other) > 3 and other[2].determiner == "the" and len(terms) > 1
+    ):
         return terms
     if not _SENTENCE_WORDS.isdisjoint(term.lemma for term in terms):
         return terms

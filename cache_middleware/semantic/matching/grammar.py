@@ -28,7 +28,7 @@ class _Sentence(enum.Enum):
 
 def names_a_term(terms: list[Term]) -> bool:
     """As in "what is a gift tax", which is a question about those very words."""
-    return len(terms) < 5 and _asks_what(terms) and terms[-2].determiner != "the"
+    return len(terms) < 5 and asks_what(terms) and terms[-2].determiner != "the"
 
 
 def compare_grammar(a: list[Term], b: list[Term], exact: set[str]) -> Finding:
@@ -52,12 +52,12 @@ def compare_grammar(a: list[Term], b: list[Term], exact: set[str]) -> Finding:
     return finding
 
 
-def _asks_what(terms: list[Term]) -> bool:
+def asks_what(terms: list[Term]) -> bool:
     return [term.lemma for term in terms[:2]] == ["what", "be"]
 
 
 def _sentence(terms: list[Term]) -> _Sentence:
-    if len(terms) < 4 and _asks_what(terms):
+    if len(terms) < 4 and asks_what(terms):
         return _Sentence.DEFINITION
     if [term.lemma for term in terms[:2]] in _HOW_TO:
         return _Sentence.HOW_TO

@@ -37,6 +37,11 @@ def data_words(*names: str) -> frozenset[str]:
     return frozenset(word for name in names for line in data_lines(name) for word in line.split())
 
 
+def known_names() -> frozenset[str]:
+    """Well-known places and products, in lower case."""
+    return data_words("names.txt", "wordnet_places.txt")
+
+
 def any_of(words: Iterable[str]) -> str:
     return f"(?:{'|'.join(sorted(words))})"
 

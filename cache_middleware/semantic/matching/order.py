@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from cache_middleware.semantic.matching.lexicon import (
     FUNCTION_WORDS,
     WORDS,
-    data_words,
+    known_names,
     shared_start,
 )
 from cache_middleware.semantic.matching.reading import Term
@@ -14,7 +14,9 @@ from cache_middleware.semantic.matching.reading import Term
 _LONGEST_MOVE = 12
 _LINKS = {",", "and", "or", "vs"}
 _WHEN = WORDS["time"] | WORDS["period"]
-_NOT_A_TIME = {"from", "to", "until", "since", "of", "for", "by", "about"}
+_BETWEEN_PHRASES = FUNCTION_WORDS | {","}
+_MAY_TAKE_A_TIME = {"from", "to", "until", "since", "of", "for", "by", "about"}
+_PASSED_BY_A_TIME = WORDS["preposition"] - _MAY_TAKE_A_TIME
 
 
 def restore_order(a: list[Term], b: list[Term]) -> tuple[list[Term], list[Term]] | None:
@@ -68,7 +70,7 @@ def _moves(terms: list[Term], begin: int, end: int) -> Iterator[list[Term]]:
         yield [last._replace(determiner=first.determiner), *middle, first._replace(determiner="")]
     if (begin, end) == (0, len(terms)) and _are_keywords_about(terms[0], terms[1:]):
         yield [*terms[1:], terms[0]]
-    ends_phrase = after in FUNCTION_WORDS or after == ","
+    ends_phrase = after in _BETWEEN_PHRASES
     is_two_verbs = before == "to" and lemmas[begin + 1 : end - 1] == ["or"]
     ends_list = ends_phrase or is_two_verbs or after in WORDS["after_a_list"]
     if _is_list(lemmas, begin, end, before, ends_list):
@@ -77,7 +79,7 @@ def _moves(terms: list[Term], begin: int, end: int) -> Iterator[list[Term]]:
         left, link, right = terms[begin:cut], lemmas[cut], terms[cut + 1 : end]
         if _may_pass(lemmas[begin:cut], lemmas[cut:end]):
             yield [*terms[cut:end], *left]
-        if _is_noun_phrase(left) and _is_noun_phrase(right) and before in FUNCTION_WORDS | {","}:
+        if _is_noun_phrase(left) and _is_noun_phrase(right) and before in _BETWEEN_PHRASES:
             owned = [left[0]._replace(determiner=""), *left[1:]]
             if link == "of" and left[-1].lemma not in WORDS["depiction"]:
                 yield [*right, Term("'s", word="'s"), *owned]
@@ -88,7 +90,7 @@ def _moves(terms: list[Term], begin: int, end: int) -> Iterator[list[Term]]:
 
 def _are_keywords_about(topic: Term, others: list[Term]) -> bool:
     """As in "pandas drop duplicate rows", where the one name may as well come last."""
-    names = data_words("names.txt", "wordnet_places.txt")
+    names = known_names()
     words = [term.word for term in others]
     is_plain = " ".join(words).islower() and FUNCTION_WORDS.isdisjoint(words)
     return topic.word.lower() in names and len(words) > 1 and is_plain and names.isdisjoint(words)
@@ -138,7 +140,7 @@ def _may_pass(mover: list[str], passed: list[str]) -> bool:
         if len(one) == 1 and one[0] in WORDS["manner"] and "not" not in other:
             return WORDS["joiner"].isdisjoint(other)
         if _is_time(one) and _WHEN.isdisjoint(other):
-            return _is_route(other) or _is_phrase(other, WORDS["preposition"] - _NOT_A_TIME)
+            return _is_route(other) or _is_phrase(other, _PASSED_BY_A_TIME)
         if (
             _is_phrase(one, {"about"})
             and _is_phrase(other, {"for"})

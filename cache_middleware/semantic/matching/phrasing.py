@@ -98,7 +98,7 @@ def _choices(element: str) -> list[str]:
 @functools.cache
 def _rules() -> tuple[list[_Rule], dict[str, list[int]]]:
     rules = [
-        _Rule(line, harmless=name.startswith("harmless"))
+        _Rule(line, harmless=name == "harmless")
         for name, lines in sections("phrasing.txt").items()
         for line in lines
     ]

@@ -5,7 +5,13 @@ import re
 import string
 from collections.abc import Iterator
 
-from cache_middleware.semantic.matching.lexicon import FUNCTION_WORDS, WORDS, data_words, dictionary
+from cache_middleware.semantic.matching.lexicon import (
+    FUNCTION_WORDS,
+    WORDS,
+    data_words,
+    dictionary,
+    known_names,
+)
 
 _LONGEST_WORD = 24
 _VOWELS = "aeiou"
@@ -42,13 +48,13 @@ def _is_plain_slip(typed: str, word: str) -> bool:
 
 def is_listed(word: str) -> bool:
     words = dictionary()
-    listed = word in data_words("names.txt", "wordnet_places.txt", "jargon.txt")
+    listed = word in known_names() or word in data_words("jargon.txt")
     return listed or bool(words.get(word) or words.get(word.title()))
 
 
 @functools.cache
 def _famous_names() -> frozenset[str]:
-    return data_words("names.txt", "wordnet_places.txt") | WORDS["everyday"]
+    return known_names() | WORDS["everyday"]
 
 
 @functools.cache
