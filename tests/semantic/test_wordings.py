@@ -36,6 +36,7 @@ DIFFERENT = [
     ("What does idk mean?", "What does I do not know mean?"),
     ("May I write cant in a thesis?", "May I write cannot in a thesis?"),
     ("What does $? hold in zsh?", "What does $! hold in zsh?"),
+    ("What is $?", "What is $!"),
     ("What does save! do in Rails?", "What does save do in Rails?"),
     ("French: how are you?", "French: how do you do?"),
     ("Correct: what are they doing?", "Correct: what is they doing?"),

@@ -181,6 +181,6 @@ def _keeps_its_mark(chunk: str, core: str, rest: str) -> bool:
     if core[-1:].isdigit():
         return chunk.startswith("!", len(core))
     is_symbol = core.isascii() and not any(map(str.isalnum, core))
-    if core == chunk or (is_symbol and rest) or not core:
+    if core == chunk or is_symbol:
         return core != chunk
     return _ASKED_ABOUT.match(chunk[-1] + rest) is not None
