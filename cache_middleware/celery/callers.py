@@ -9,7 +9,7 @@ from kombu import Producer
 
 from cache_middleware.celery import internals
 from cache_middleware.celery.crashes import Crashes
-from cache_middleware.celery.headers import EXPIRES, REDELIVERED, WAITED
+from cache_middleware.celery.headers import EXPIRES, REDELIVERED, WAITED, message_headers
 from cache_middleware.celery.messages import Message, Recorder, take_message
 from cache_middleware.errors import WorkerKillerError, is_interruption, warn_once
 from cache_middleware.flight.caller import Caller, Flight
@@ -61,10 +61,12 @@ class QueuedCaller(EagerCaller):
         super().__init__(cache, request)
         self._message = take_message(request)
         self.id, self.attempt = request.id, request.retries or 0
-        headers = request.headers or {}  # a retry copies them, and must not carry ours on
-        self.waited = headers.pop(WAITED, None)
-        request.expires = headers.pop(EXPIRES, request.expires)
-        is_back = headers.pop(REDELIVERED, None) or (request.delivery_info or {}).get("redelivered")
+        headers = message_headers(request)
+        for name in (WAITED, EXPIRES, REDELIVERED):  # a retry copies these, and must not
+            (request.headers or {}).pop(name, None)
+        self.waited = headers.get(WAITED)
+        request.expires = headers.get(EXPIRES, request.expires)
+        is_back = headers.get(REDELIVERED) or (request.delivery_info or {}).get("redelivered")
         self._crashes = Crashes(cache.store, request.id) if is_back else None
 
     def lead(self, flight: Flight) -> None:

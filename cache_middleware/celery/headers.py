@@ -38,8 +38,7 @@ def enter_task(task: Task, **_: Any) -> None:
     """Receives `task_prerun`. The context then also covers handlers and the next canvas step."""
     request = task.request
     context = current.get() if request.is_eager else _NOTHING
-    if request.headers:
-        context = read_context(request.headers, context)
+    context = read_context(message_headers(request), context)
     request.cache_mode = context.mode
     if context.mode:
         stamps = {MODE: context.mode}
@@ -58,11 +57,19 @@ def leave_task(task: Task, **_: Any) -> None:
 
 def errback_context(errback: str, failed: Context) -> CallContext:
     """Celery calls some errbacks as plain functions, even in the worker's main process."""
-    context = read_context(failed.headers or {}, current.get())
+    context = read_context(message_headers(failed), current.get())
     for signature in failed.errbacks or ():
         if signature.get("task") == errback:
             context = read_context(signature.get("options", {}).get("headers") or {}, context)
     return context
+
+
+def message_headers(request: Context) -> dict[str, Any]:
+    """Sentry and Datadog nest a header `headers`, and `request.headers` then shows only that one.
+
+    The message's own headers are still the request's attributes.
+    """
+    return {**(request.headers or {}), **vars(request)}
 
 
 def read_context(headers: Mapping[str, Any], fallback: CallContext) -> CallContext:
