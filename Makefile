@@ -1,7 +1,7 @@
 # Needs only Python 3.11+ and make. Everything lands in .venv/ and .local/.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[semantic,verify,plot,flower]'
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[semantic,verify,plot,flower,encryption,prices]'
 
 .PHONY: demo test topologies chaos bench lint
 

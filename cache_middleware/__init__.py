@@ -5,25 +5,30 @@ from typing import TYPE_CHECKING, Any
 
 from cache_middleware.celery.cache import TaskCache
 from cache_middleware.celery.task import CachedTask
-from cache_middleware.codec import register_type
-from cache_middleware.context import bypass, refresh, session, tenant
-from cache_middleware.errors import (
+from cache_middleware.core.codec import register_type
+from cache_middleware.core.context import bypass, refresh, session, tenant
+from cache_middleware.core.errors import (
     CacheError,
     CacheUnavailableError,
     ConfigurationError,
     NoTenantError,
     WorkerKillerError,
 )
-from cache_middleware.exact.cache import ToolResultCache
-from cache_middleware.flight.cache import SingleFlightRequestCache
-from cache_middleware.flight.caller import Outcome
-from cache_middleware.policy import Exact, Semantic, SingleFlight
+from cache_middleware.core.policy import Exact, SingleFlight
+from cache_middleware.engine.requests import SingleFlightRequestCache
+from cache_middleware.engine.tool_results import ToolResultCache
+from cache_middleware.semantic.policy import Semantic
+from cache_middleware.store.caller import Outcome
 
 if TYPE_CHECKING:
+    from cache_middleware.engine.meanings import SemanticCache
     from cache_middleware.prompt import Model, Price, PromptCache, Usage
-    from cache_middleware.semantic.cache import SemanticCache
-    from cache_middleware.semantic.embedder import Embedder, local_embedder, openai_embedder
-    from cache_middleware.semantic.verifier import entailment_verifier
+    from cache_middleware.semantic.embedding.embedder import (
+        Embedder,
+        local_embedder,
+        openai_embedder,
+    )
+    from cache_middleware.semantic.matching.verifier import entailment_verifier
 
 __all__ = [
     "CacheError",
@@ -58,11 +63,11 @@ __all__ = [
 # Imported on first use: most processes need neither numpy nor the providers' rules.
 _LAZY = {
     **dict.fromkeys(["Model", "Price", "PromptCache", "Usage"], "prompt"),
-    "Embedder": "semantic.embedder",
-    "SemanticCache": "semantic.cache",
-    "entailment_verifier": "semantic.verifier",
-    "local_embedder": "semantic.embedder",
-    "openai_embedder": "semantic.embedder",
+    "Embedder": "semantic.embedding.embedder",
+    "SemanticCache": "engine.meanings",
+    "entailment_verifier": "semantic.matching.verifier",
+    "local_embedder": "semantic.embedding.embedder",
+    "openai_embedder": "semantic.embedding.embedder",
 }
 
 

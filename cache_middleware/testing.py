@@ -19,10 +19,10 @@ from uuid import uuid4
 import pytest
 from celery import Celery, current_app
 
-from cache_middleware import context
-from cache_middleware.celery.actions import cached_tasks, task_cache_of
+from cache_middleware.admin.actions import cached_tasks, task_cache_of
 from cache_middleware.celery.cache import TaskCache
 from cache_middleware.celery.task import CachedTask
+from cache_middleware.core import context
 from cache_middleware.store import upkeep
 
 URL_VARIABLE = "TASK_CACHE_TEST_URL"

@@ -7,7 +7,6 @@ from celery import Celery, Task
 from celery.backends.base import DisabledBackend
 from celery.result import AsyncResult, EagerResult
 
-from cache_middleware import checks, context
 from cache_middleware.celery import internals, startup
 from cache_middleware.celery.repeats import Repeats
 from cache_middleware.celery.settings import (
@@ -19,9 +18,10 @@ from cache_middleware.celery.settings import (
 from cache_middleware.celery.task import NO_REDIS, SWEEP_TASK, CachedTask
 from cache_middleware.celery.waiting import WaitingRoom
 from cache_middleware.celery.waker import Waker
-from cache_middleware.errors import ConfigurationError, NoTenantError
-from cache_middleware.flight.caller import Outcome
+from cache_middleware.core import checks, context
+from cache_middleware.core.errors import ConfigurationError, NoTenantError
 from cache_middleware.store import upkeep
+from cache_middleware.store.caller import Outcome
 from cache_middleware.store.keyspace import Space, tag_id
 from cache_middleware.store.server import Server
 from cache_middleware.store.statistics import Stats, read_stats

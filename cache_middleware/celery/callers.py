@@ -11,8 +11,8 @@ from cache_middleware.celery import internals
 from cache_middleware.celery.crashes import Crashes
 from cache_middleware.celery.headers import EXPIRES, REDELIVERED, WAITED, message_headers
 from cache_middleware.celery.messages import Message, Recorder, take_message
-from cache_middleware.errors import WorkerKillerError, is_interruption, warn_once
-from cache_middleware.flight.caller import Caller, Flight
+from cache_middleware.core.errors import WorkerKillerError, is_interruption, warn_once
+from cache_middleware.store.caller import Caller, Flight
 
 if TYPE_CHECKING:
     from cache_middleware.celery.cache import TaskCache

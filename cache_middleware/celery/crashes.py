@@ -3,9 +3,9 @@
 from contextlib import suppress
 from hashlib import sha256
 
-from cache_middleware.errors import CacheUnavailableError, WorkerKillerError
-from cache_middleware.flight.caller import Flight
-from cache_middleware.reasons import REASONS
+from cache_middleware.core.errors import CacheUnavailableError, WorkerKillerError
+from cache_middleware.core.reasons import REASONS
+from cache_middleware.store.caller import Flight
 from cache_middleware.store.store import Store
 
 _MOST_CRASHES = 5

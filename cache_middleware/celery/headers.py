@@ -6,7 +6,7 @@ from typing import Any
 from celery import Task
 from celery.app.task import Context
 
-from cache_middleware.context import CallContext, Mode, current
+from cache_middleware.core.context import CallContext, Mode, current
 
 TENANT, SESSION, MODE, ANCESTORS = "tenant", "cache_session", "cache_mode", "cache_ancestors"
 # Only on a follower's message, when it is sent again.

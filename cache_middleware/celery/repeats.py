@@ -7,9 +7,9 @@ from fetching the value and sending it back.
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from cache_middleware import codec
 from cache_middleware.celery.results import Payload
-from cache_middleware.codec import EncodingError
+from cache_middleware.core import codec
+from cache_middleware.core.codec import EncodingError
 
 _LARGEST_PAYLOAD = 16 * 1024  # it is sent before it is known to be of use
 _MOST_BYTES = 8 * 1024 * 1024

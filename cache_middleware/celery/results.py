@@ -10,7 +10,7 @@ from celery.backends.redis import RedisBackend, SentinelBackend
 from kombu.utils.encoding import ensure_bytes
 
 from cache_middleware.celery import internals
-from cache_middleware.flight.lookup import Answer
+from cache_middleware.store.lookup import Answer
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.server import Server
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from celery import Celery
 
-from cache_middleware import checks
-from cache_middleware.errors import ConfigurationError
+from cache_middleware.core import checks
+from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.store.address import Address, is_redis_url
 from cache_middleware.store.store import Limits
 

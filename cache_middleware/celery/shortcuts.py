@@ -11,17 +11,17 @@ from celery.backends.rpc import RPCBackend
 from celery.result import AsyncResult
 from kombu import Producer, serialization
 
-from cache_middleware import context
 from cache_middleware.celery import internals
 from cache_middleware.celery.headers import WAITED
 from cache_middleware.celery.messages import Recorder
 from cache_middleware.celery.results import USUAL_SERIALIZERS, ResultWriter, new_request
-from cache_middleware.errors import CacheUnavailableError, is_interruption
-from cache_middleware.flight.caller import Caller, Flight, Outcome
-from cache_middleware.flight.lookup import Answer, Offer, look
-from cache_middleware.pipeline import Call, Pipeline
-from cache_middleware.policy import Semantic
+from cache_middleware.core import context
+from cache_middleware.core.errors import CacheUnavailableError, is_interruption
+from cache_middleware.engine.pipeline import Call, Pipeline
+from cache_middleware.semantic.policy import Semantic
+from cache_middleware.store.caller import Caller, Flight, Outcome
 from cache_middleware.store.keyspace import Key
+from cache_middleware.store.lookup import Answer, Offer, look
 
 if TYPE_CHECKING:
     from cache_middleware.celery.cache import TaskCache

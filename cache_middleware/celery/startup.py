@@ -7,9 +7,9 @@ from celery import Celery, Task, signals
 
 from cache_middleware.celery import headers, internals
 from cache_middleware.celery.task import SWEEP_TASK, CachedTask, has_policy
-from cache_middleware.errors import ConfigurationError
-from cache_middleware.pipeline import Pipeline
-from cache_middleware.policy import SingleFlight
+from cache_middleware.core.errors import ConfigurationError
+from cache_middleware.core.policy import SingleFlight
+from cache_middleware.engine.pipeline import Pipeline
 
 if TYPE_CHECKING:
     from cache_middleware.celery.cache import TaskCache

@@ -11,18 +11,18 @@ from celery.app.task import Context
 from celery.result import AsyncResult, EagerResult
 from celery.utils.imports import symbol_by_name
 
-from cache_middleware import context
 from cache_middleware.celery import internals
 from cache_middleware.celery.callers import DirectCaller, EagerCaller, QueuedCaller
 from cache_middleware.celery.headers import errback_context
 from cache_middleware.celery.messages import keeping_messages
 from cache_middleware.celery.shortcuts import HARMLESS_OPTIONS, Shortcuts, as_received
-from cache_middleware.errors import ConfigurationError, warn_once
-from cache_middleware.flight.caller import Outcome
-from cache_middleware.pipeline import Call, Explanation, Pipeline
-from cache_middleware.plan import Plan
-from cache_middleware.policy import SingleFlight
-from cache_middleware.runs import run_body
+from cache_middleware.core import context
+from cache_middleware.core.errors import ConfigurationError, warn_once
+from cache_middleware.core.policy import SingleFlight
+from cache_middleware.engine.pipeline import Call, Explanation, Pipeline
+from cache_middleware.engine.plan import Plan
+from cache_middleware.store.caller import Outcome
+from cache_middleware.store.runs import run_body
 
 if TYPE_CHECKING:
     from cache_middleware.celery.cache import TaskCache

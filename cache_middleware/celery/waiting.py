@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 
-from cache_middleware.errors import CacheUnavailableError
-from cache_middleware.flight.caller import Flight
+from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.store.address import Address
+from cache_middleware.store.caller import Flight
 from cache_middleware.store.keyspace import Key, Keyspace
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.server import Server

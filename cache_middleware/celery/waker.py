@@ -11,9 +11,9 @@ from cache_middleware.celery.results import ResultWriter
 from cache_middleware.celery.startup import checked_pipelines
 from cache_middleware.celery.versions import report_versions
 from cache_middleware.celery.waiting import LOOK_AGAIN_AFTER, WaitingRoom
-from cache_middleware.errors import CacheUnavailableError, warn_once
-from cache_middleware.flight.caller import Flight
-from cache_middleware.flight.lookup import Answer, count_served, peek
+from cache_middleware.core.errors import CacheUnavailableError, warn_once
+from cache_middleware.store.caller import Flight
+from cache_middleware.store.lookup import Answer, count_served, peek
 
 if TYPE_CHECKING:
     from cache_middleware.celery.cache import TaskCache

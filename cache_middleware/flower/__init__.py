@@ -2,7 +2,7 @@
 
 from tornado.web import url
 
-from cache_middleware import checks
+from cache_middleware.core import checks
 from cache_middleware.flower import handlers, internals
 from cache_middleware.flower.dashboard import TENANT_METRICS, dashboard_of
 

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 from celery import Celery
 
-from cache_middleware.celery.actions import cached_tasks, task_cache_of
+from cache_middleware.admin.actions import cached_tasks, task_cache_of
 from cache_middleware.celery.cache import TaskCache
-from cache_middleware.errors import CacheError
+from cache_middleware.core.errors import CacheError
 from cache_middleware.flower.metrics import Exporter
 from cache_middleware.flower.snapshot import Snapshot, take_snapshot
 from cache_middleware.store.activity import read_purge_mark

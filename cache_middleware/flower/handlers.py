@@ -11,14 +11,13 @@ from urllib.parse import urlencode, urlsplit
 
 from tornado.web import HTTPError, authenticated
 
-from cache_middleware.celery import actions
+from cache_middleware.admin import actions, formats
 from cache_middleware.celery.cache import TaskCache
-from cache_middleware.errors import CacheError, CacheUnavailableError, RequestError
+from cache_middleware.core.errors import CacheError, CacheUnavailableError, RequestError
 from cache_middleware.flower import internals
 from cache_middleware.flower.chart import chart
 from cache_middleware.flower.dashboard import dashboard_of
 from cache_middleware.flower.overview import Query, overview
-from cache_middleware.operations import formats
 
 logger = logging.getLogger("cache_middleware.flower")
 

@@ -13,8 +13,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from cache_middleware.admin.savings import merged
 from cache_middleware.flower.snapshot import Snapshot
-from cache_middleware.operations.savings import merged
 from cache_middleware.prompt.usage import read_usage
 from cache_middleware.store.activity import OUTCOMES
 from cache_middleware.store.keyspace import Space

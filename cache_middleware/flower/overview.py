@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from math import ceil
 from typing import Any
 
-from cache_middleware.celery.actions import find_tenant, fleet_tasks
+from cache_middleware.admin import details, savings
+from cache_middleware.admin.actions import find_tenant, fleet_tasks
+from cache_middleware.admin.savings import SORTS
 from cache_middleware.celery.cache import TaskCache
-from cache_middleware.errors import RequestError
+from cache_middleware.core.errors import RequestError
 from cache_middleware.flower.snapshot import Snapshot, take_snapshot
-from cache_middleware.operations import details, savings
-from cache_middleware.operations.savings import SORTS
 from cache_middleware.semantic.records import KINDS
 from cache_middleware.store import activity
 

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from cache_middleware.operations.details import has_matches
-from cache_middleware.operations.savings import Row, is_known, merged, tenant_row
+from cache_middleware.admin.details import has_matches
+from cache_middleware.admin.savings import Row, is_known, merged, tenant_row
 from cache_middleware.store import activity
 from cache_middleware.store.keyspace import Space
 from cache_middleware.store.statistics import TenantRecord, read_tenants

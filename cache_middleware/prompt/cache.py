@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, Literal, TypeVar
 
-from cache_middleware import checks
-from cache_middleware.errors import ConfigurationError
+from cache_middleware.core import checks
+from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.prompt import clients
 from cache_middleware.prompt.exchange import Exchange
 from cache_middleware.prompt.marking import mark

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from cache_middleware.context import current
-from cache_middleware.errors import warn_once
+from cache_middleware.core.context import current
+from cache_middleware.core.errors import warn_once
 from cache_middleware.prompt import openai_fields
 from cache_middleware.prompt.cache_control import Anthropic, LiteLLM
 from cache_middleware.prompt.converse import Converse

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple, TypeVar, get_args
 
-from cache_middleware.errors import ConfigurationError
+from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.prompt.request import Request, as_sent
 
 T = TypeVar("T")

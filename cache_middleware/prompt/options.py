@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from cache_middleware.errors import ConfigurationError, warn_once
+from cache_middleware.core.errors import ConfigurationError, warn_once
 from cache_middleware.prompt.models import LIFETIME_SECONDS
 
 TOOLS, SYSTEM, MESSAGES = range(3)  # the sections, in prefix order

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-from cache_middleware.errors import warn_once
+from cache_middleware.core.errors import warn_once
 from cache_middleware.prompt.models import Target
 from cache_middleware.prompt.options import MESSAGES, SECTION_OPTIONS, Options
 from cache_middleware.prompt.request import (

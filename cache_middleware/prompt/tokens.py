@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from cache_middleware.errors import ConfigurationError
+from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.prompt.request import elements, field
 
 # Where a response, or an event of a stream, keeps its usage.

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from cache_middleware.errors import ConfigurationError, warn_once
+from cache_middleware.core.errors import ConfigurationError, warn_once
 from cache_middleware.prompt.tokens import Price, Tally, Tokens
-from cache_middleware.runs import Run, running
+from cache_middleware.store.runs import Run, running
 from cache_middleware.store.statistics import TenantRecord, read_tenants
 from cache_middleware.store.store import Store
 

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Self
 
-from cache_middleware.errors import CacheUnavailableError
-from cache_middleware.flight.caller import Caller, Flight
-from cache_middleware.flight.lease import Lease
-from cache_middleware.flight.lookup import look
+from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.prompt.prefixes import Prefix
+from cache_middleware.store.caller import Caller, Flight
 from cache_middleware.store.keyspace import Key, Space
+from cache_middleware.store.lease import Lease
+from cache_middleware.store.lookup import look
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.store import Store
 

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from cache_middleware.errors import CacheError
-from cache_middleware.semantic.embedder import Embedder, EmbeddingFunction, as_embedder
+from cache_middleware.core.errors import CacheError
+from cache_middleware.semantic.embedding.embedder import Embedder, EmbeddingFunction, as_embedder
 from cache_middleware.semantic.labelled_pairs import Pair
 from cache_middleware.semantic.matching import Matcher, Verify
 from cache_middleware.semantic.matching.matcher import VERIFIER_FAILED

@@ -3,12 +3,12 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-from cache_middleware import codec
-from cache_middleware.codec import DecodingError
-from cache_middleware.errors import CacheError, is_interruption, warn_once
-from cache_middleware.semantic.codes import Probe
-from cache_middleware.semantic.embedder import Embedder, EmbeddingError
-from cache_middleware.semantic.index import Candidate, Index, Partition, model_id
+from cache_middleware.core import codec
+from cache_middleware.core.codec import DecodingError
+from cache_middleware.core.errors import CacheError, is_interruption, warn_once
+from cache_middleware.semantic.embedding.embedder import Embedder, EmbeddingError
+from cache_middleware.semantic.index.codes import Probe
+from cache_middleware.semantic.index.search import Candidate, Index, Partition, model_id
 from cache_middleware.semantic.matching import Matcher, Verify
 from cache_middleware.store.keyspace import Key, Space
 from cache_middleware.store.scripts import Script

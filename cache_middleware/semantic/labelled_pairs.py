@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from cache_middleware.errors import CacheError
+from cache_middleware.core.errors import CacheError
 from cache_middleware.semantic.messages import MAX_TEXT_LENGTH
 
 _COLUMNS = ("a", "b", "same")

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from cache_middleware.errors import CacheUnavailableError, is_interruption
-from cache_middleware.flight.lease import Product
-from cache_middleware.keys import Arguments
-from cache_middleware.plan import Plan
-from cache_middleware.policy import Semantic
-from cache_middleware.semantic.embedder import EmbeddingError
+from cache_middleware.core.errors import CacheUnavailableError, is_interruption
+from cache_middleware.engine.plan import Plan
+from cache_middleware.keys.binding import Arguments
+from cache_middleware.semantic.embedding.embedder import EmbeddingError
 from cache_middleware.semantic.finder import Decision, Finder, Query
 from cache_middleware.semantic.messages import makes_text_literal, split_prompt
+from cache_middleware.semantic.policy import Semantic
 from cache_middleware.semantic.records import Kind, MatchRecord, keep_record, shown_answer
 from cache_middleware.store import upkeep
 from cache_middleware.store.keyspace import Key
+from cache_middleware.store.lease import Product
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.store import Store
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgpack
 
-from cache_middleware.errors import CacheUnavailableError
+from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.store.batches import read_each
 from cache_middleware.store.keyspace import Space
 from cache_middleware.store.scripts import Script

@@ -12,7 +12,7 @@ from redis.connection import SSLConnection, UnixDomainSocketConnection, parse_ur
 from redis.retry import Retry
 from redis.sentinel import Sentinel
 
-from cache_middleware.errors import ConfigurationError
+from cache_middleware.core.errors import ConfigurationError
 
 _SCHEMES = {
     "redis": "redis",

@@ -5,8 +5,8 @@ import time
 import weakref
 from collections.abc import Callable
 
-from cache_middleware.errors import CacheUnavailableError
-from cache_middleware.forks import restart_after_fork
+from cache_middleware.core.errors import CacheUnavailableError
+from cache_middleware.core.forks import restart_after_fork
 
 _PROBE_INTERVAL = 0.25
 

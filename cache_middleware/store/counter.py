@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from cache_middleware.errors import CacheUnavailableError
-from cache_middleware.forks import restart_after_fork
-from cache_middleware.reasons import warn_uncached
+from cache_middleware.core.errors import CacheUnavailableError
+from cache_middleware.core.forks import restart_after_fork
+from cache_middleware.core.reasons import warn_uncached
 from cache_middleware.store.breaker import Breaker
 from cache_middleware.store.keyspace import Space
 from cache_middleware.store.scripts import Script

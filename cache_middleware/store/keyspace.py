@@ -5,7 +5,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from cache_middleware import checks
+from cache_middleware.core import checks
 
 FORMAT = "v1"
 STANDALONE_PREFIX = "cache"

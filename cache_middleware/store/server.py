@@ -10,8 +10,8 @@ from redis import Redis, RedisCluster, exceptions
 from redis.cluster import ClusterNode
 from redis.connection import AbstractConnection
 
-from cache_middleware.errors import CacheUnavailableError
-from cache_middleware.forks import restart_after_fork
+from cache_middleware.core.errors import CacheUnavailableError
+from cache_middleware.core.forks import restart_after_fork
 from cache_middleware.store.address import Address
 from cache_middleware.store.breaker import Breaker
 from cache_middleware.store.scripts import Script

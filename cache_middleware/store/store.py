@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from cache_middleware import checks
-from cache_middleware.errors import CacheUnavailableError
+from cache_middleware.core import checks
+from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.store.address import Address
 from cache_middleware.store.counter import Counter
 from cache_middleware.store.keyspace import Keyspace, Space

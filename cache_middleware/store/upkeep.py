@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from cache_middleware import checks
+from cache_middleware.core import checks
 from cache_middleware.store.keyspace import Space
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.store import Store, new_token

@@ -8,7 +8,8 @@ from queue import SimpleQueue
 
 from celery.exceptions import Ignore, Reject, SoftTimeLimitExceeded
 
-from cache_middleware import Exact, SingleFlight, TaskCache, context, register_type
+from cache_middleware import Exact, SingleFlight, TaskCache, register_type
+from cache_middleware.core import context
 from tests.support.app import hold, make_app, record_run
 
 app = make_app()

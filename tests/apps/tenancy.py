@@ -2,7 +2,8 @@
 
 import time
 
-from cache_middleware import Exact, TaskCache, context, tenant
+from cache_middleware import Exact, TaskCache, tenant
+from cache_middleware.core import context
 from tests.support.app import make_app, record_run
 
 app = make_app()

@@ -20,12 +20,12 @@ from rich.progress import track
 from rich.table import Table
 
 from cache_middleware import SemanticCache, entailment_verifier, local_embedder
-from cache_middleware.exact.entries import put
-from cache_middleware.keys import digest
-from cache_middleware.semantic.codes import Probe
-from cache_middleware.semantic.index import Index
+from cache_middleware.keys.digests import digest
+from cache_middleware.semantic.index.codes import Probe
+from cache_middleware.semantic.index.local import mirrors
+from cache_middleware.semantic.index.search import Index
 from cache_middleware.semantic.matching import Matcher
-from cache_middleware.semantic.mirror import mirrors
+from cache_middleware.store.entries import put
 from tests.benchmarks import corpora
 from worker.local import RedisServer
 

@@ -14,7 +14,8 @@ from statistics import median
 from celery import chain, group
 from dogpile.cache import make_region
 
-from cache_middleware import Exact, SingleFlightRequestCache, ToolResultCache, codec, tenant
+from cache_middleware import Exact, SingleFlightRequestCache, ToolResultCache, tenant
+from cache_middleware.core import codec
 from tests.apps.work import document
 from tests.benchmarks.headline import SIZE, directly, fresh_keys, through_delay
 from tests.benchmarks.measure import OURS, race, seconds_each, show_speedup, show_time

@@ -1,7 +1,8 @@
 import pytest
 from celery import Celery
 
-from cache_middleware import TaskCache, errors, tenant
+from cache_middleware import TaskCache, tenant
+from cache_middleware.core import errors
 
 
 @pytest.fixture

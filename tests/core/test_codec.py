@@ -11,8 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cache_middleware import ConfigurationError, codec, register_type
-from cache_middleware.codec import DecodingError, EncodingError
+from cache_middleware import ConfigurationError, register_type
+from cache_middleware.core import codec
+from cache_middleware.core.codec import DecodingError, EncodingError
 from tests.core.values import picture, seeded, values
 
 

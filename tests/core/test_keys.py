@@ -14,8 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from cache_middleware import Exact, codec
-from cache_middleware.keys import Parameters, digest
+from cache_middleware import Exact
+from cache_middleware.core import codec
+from cache_middleware.keys.binding import Parameters
+from cache_middleware.keys.digests import digest
 from tests.core.values import picture, seeded, values
 
 pytestmark = pytest.mark.usefixtures("acme")
@@ -94,7 +96,9 @@ def test_calls_share_a_key_exactly_when_the_body_gets_the_same_arguments(functio
 
 
 def test_a_key_is_the_same_in_every_process():
-    program = "from cache_middleware.keys import digest; print(digest({'a', 'b', 'c', (1, 'd')}))"
+    program = (
+        "from cache_middleware.keys.digests import digest; print(digest({'a', 'b', 'c', (1, 'd')}))"
+    )
     keys = {
         subprocess.check_output(
             [sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed}

@@ -2,7 +2,8 @@
 
 import pytest
 
-from cache_middleware import NoTenantError, bypass, context, refresh, tenant
+from cache_middleware import NoTenantError, bypass, refresh, tenant
+from cache_middleware.core import context
 from tests.flights.stage import APP, value, values
 
 pytestmark = pytest.mark.deployment(APP, workers=2, shared=True)

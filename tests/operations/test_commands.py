@@ -248,8 +248,8 @@ def test_long_work_shows_progress_on_a_terminal_only(deployment, tasks, command,
 def test_other_celery_commands_load_none_of_ours():
     script = "import sys, celery.bin.celery; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "cache_middleware.celery.commands" in modules
-    unwanted = ("cache_middleware.celery.commands.", "cache_middleware.flower", "numpy")
+    assert "cache_middleware.admin.commands" in modules
+    unwanted = ("cache_middleware.admin.commands.", "cache_middleware.flower", "numpy")
     assert [module for module in modules if module.startswith(unwanted)] == []
 
 

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from cache_middleware import Embedder, tenant
-from cache_middleware.celery.commands import checkups
+from cache_middleware.admin.commands import checkups
 from tests.operations.traffic import APP
 from worker.local import Process, celery_command, wait_until
 

@@ -3,7 +3,8 @@ import logging
 import pytest
 from celery import Celery
 
-from cache_middleware import TaskCache, errors, tenant
+from cache_middleware import TaskCache, tenant
+from cache_middleware.core import errors
 from worker.provider import StandInProvider
 
 

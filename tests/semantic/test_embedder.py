@@ -10,9 +10,9 @@ import pytest
 from celery.exceptions import SoftTimeLimitExceeded
 
 from cache_middleware import Embedder, local_embedder, openai_embedder
-from cache_middleware.errors import ConfigurationError
-from cache_middleware.semantic.embedder import EmbeddingError, as_embedder
-from cache_middleware.semantic.model_files import PerProcess
+from cache_middleware.core.errors import ConfigurationError
+from cache_middleware.semantic.embedding.embedder import EmbeddingError, as_embedder
+from cache_middleware.semantic.embedding.model_files import PerProcess
 
 
 def three_four(texts):

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from cache_middleware import local_embedder
-from cache_middleware.exact.entries import put
-from cache_middleware.keys import digest
-from cache_middleware.semantic import index
-from cache_middleware.semantic.codes import Probe
-from cache_middleware.semantic.index import Index, Partition, model_id
-from cache_middleware.semantic.mirror import mirrors
+from cache_middleware.keys.digests import digest
+from cache_middleware.semantic.index import search as index
+from cache_middleware.semantic.index.codes import Probe
+from cache_middleware.semantic.index.local import mirrors
+from cache_middleware.semantic.index.search import Index, Partition, model_id
 from cache_middleware.store import upkeep
 from cache_middleware.store.address import Address
+from cache_middleware.store.entries import put
 from cache_middleware.store.keyspace import Key
 from cache_middleware.store.store import Limits, Store
 from tests.topologies.servers import cluster, moving_slot

@@ -5,7 +5,7 @@ import pytest
 from celery.exceptions import SoftTimeLimitExceeded
 
 from cache_middleware import entailment_verifier
-from cache_middleware.errors import ConfigurationError
+from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.semantic.calibrate import calibrate
 from cache_middleware.semantic.labelled_pairs import read_pairs
 from cache_middleware.semantic.matching import Matcher

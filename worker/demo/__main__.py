@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
 from cache_middleware import CacheError, local_embedder, tenant
-from cache_middleware.reasons import REASONS
+from cache_middleware.core.reasons import REASONS
 from worker.demo.report import savings_table
 from worker.demo.services import STAND_IN_LATENCY, running_services
 from worker.demo.workload import Call, rounds

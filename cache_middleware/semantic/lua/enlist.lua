@@ -1,4 +1,4 @@
--- uses: flight/leases
+-- uses: store/leases
 -- Tags a flight with its scope before its body runs, so that invalidating a rewording fences it.
 -- The tag is the flight's last, and finish.lua takes it off again.
 -- args: serial, scope.  Reply: whether the flight is still there.

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 
-from cache_middleware.errors import warn_once
+from cache_middleware.core.errors import warn_once
 
 _BRITISH = re.compile(r"(?<=\w{3})(?:our|is(?=e$|ation$)|ys(?=e$))|(?<=\w\wt)re$")
 _AMERICAN = {"our": "or", "is": "iz", "ys": "yz", "re": "er"}

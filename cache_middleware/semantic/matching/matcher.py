@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cache_middleware.errors import CacheError, ConfigurationError, is_interruption, warn_once
+from cache_middleware.core.errors import CacheError, ConfigurationError, is_interruption, warn_once
 from cache_middleware.semantic.matching import findings
 from cache_middleware.semantic.matching.comparison import compare, evened
 from cache_middleware.semantic.matching.courtesy import request_in

@@ -1,0 +1,1 @@
+"""Reports and actions for operators, and the commands on top of them."""

@@ -1,0 +1,129 @@
+"""The commands that change the cache: invalidate, purge, quota, sweep, disable and enable."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from cache_middleware.admin import actions, formats
+from cache_middleware.admin.actions import Reply
+from cache_middleware.admin.commands import options, output
+from cache_middleware.admin.commands.options import DEFAULT, reporting
+from cache_middleware.celery.cache import TaskCache
+from cache_middleware.core.errors import RequestError
+from cache_middleware.store import activity, upkeep
+from cache_middleware.store.statistics import read_tenants
+
+
+def _print_quota(report: Reply) -> None:
+    def use(what: str, show: Callable[[int], str]) -> str:
+        most = report[f"max_{what}"]
+        limit = ", with no limit" if most is None else f" of {show(most)}"
+        origin = "" if f"max_{what}" in report["own_limits"] else " (the app's default)"
+        return show(report[what]) + limit + origin
+
+    dropped = report["dropped"]
+    output.print_fields(
+        {
+            "Tenant": output.TENANT.cell(report),
+            "Bytes": use("bytes", formats.size),
+            "Entries": use("entries", formats.count),
+            "Dropped": formats.counted(dropped, "entry", "entries") if dropped else None,
+        }
+    )
+
+
+@click.command()
+@click.option("--key", help="One entry, by the key that `explain` and `matches` show.")
+@click.option("--tag", help="Every entry with this tag.")
+@click.option("--task", help="Every entry of this task; with -a or -k, what answers that call.")
+@options.call_options
+@options.tenant_options
+@click.option("--all-tenants", is_flag=True, help="A tag or a task, in every tenant.")
+@reporting(output.print_message)
+def invalidate(
+    cache: TaskCache,
+    tenant: str | None,
+    tenant_id: str | None,
+    all_tenants: bool,
+    **target: Any,
+) -> Reply:
+    """Drop one entry, or those of a tag or a task."""
+    invalidation, store = actions.Invalidation(**target), cache.store
+    if all_tenants:
+        actions.refuse_one_tenant(tenant, tenant_id)
+        return invalidation.in_each(cache, output.with_progress(list(store.spaces())))
+    one = actions.require_tenant(cache, tenant, tenant_id)
+    entries = one.record.entries if invalidation.is_broad else 0
+    with output.showing_entries_go(store, one.space, entries):
+        return invalidation.in_tenant(cache, one)
+
+
+@click.command()
+@options.tenant_argument
+@click.option("-y", "--yes", "-f", "--force", is_flag=True, help="Do not ask first.")
+@reporting(output.print_message)
+def purge(cache: TaskCache, tenant: str | None, tenant_id: str | None, yes: bool) -> Reply:
+    """Leave nothing of TENANT: no entry, statistic, record or quota."""
+    one = actions.tenant_to_purge(cache, tenant, tenant_id)
+    if not yes:
+        shown = formats.tenant(one.record.name, one.space.id)
+        entries = formats.counted(one.record.entries, "entry", "entries")
+        click.confirm(f"Purge {shown}, with {entries}?", abort=True, err=True)
+    with output.showing_entries_go(cache.store, one.space, one.record.entries):
+        return actions.purge(cache, one)
+
+
+@click.command()
+@options.tenant_argument
+@click.option("--max-bytes", callback=options.size_or_default, help="Such as 100MB, or default.")
+@click.option("--max-entries", callback=options.count_or_default, help="A number, or default.")
+@reporting(_print_quota)
+def quota(cache: TaskCache, tenant: str | None, tenant_id: str | None, **limits: Any) -> Reply:
+    """Show TENANT's quota, or change it and evict down to it."""
+    one, store = actions.require_tenant(cache, tenant, tenant_id), cache.store
+    record = one.record
+    if changes := {limit: value for limit, value in limits.items() if value is not None}:
+        if record.name is None:
+            raise RequestError("calls without a tenant store nothing, so they have no quota")
+        wanted = {limit: getattr(record, limit) for limit in record.own_quota} | changes
+        wanted = {limit: value for limit, value in wanted.items() if value != DEFAULT}
+        with output.showing_entries_go(store, one.space, record.entries):
+            upkeep.set_quota(store, one.space, wanted.get("max_bytes"), wanted.get("max_entries"))
+        [record] = read_tenants(store, [one.space])
+    return {
+        "tenant": record.name,
+        "tenant_id": record.space.id,
+        **{name: getattr(record, name) for name in ("entries", "bytes", *limits)},
+        "own_limits": sorted(record.own_quota),
+        "dropped": max(0, one.record.entries - record.entries),
+    }
+
+
+@click.command()
+@reporting(output.print_message)
+def sweep(cache: TaskCache) -> Reply:
+    """Drop what expiry has left behind, as beat does."""
+    upkeep.sweep(cache.store, output.with_progress)
+    done = activity.read_sweep(cache.store)
+    assert done  # a sweep records itself
+    tenants = formats.counted(done.tenants, "tenant", "tenants")
+    rows = formats.counted(done.rows, "row", "rows")
+    message = f"Swept {tenants} in {formats.duration(done.seconds)}, and dropped {rows}."
+    return done._asdict() | {"message": message}
+
+
+@click.command()
+@click.argument("task")
+@reporting(output.print_message)
+def disable(cache: TaskCache, task: str) -> Reply:
+    """Switch TASK's caching off for the whole fleet."""
+    return actions.switch(cache, task, on=False)
+
+
+@click.command()
+@click.argument("task")
+@reporting(output.print_message)
+def enable(cache: TaskCache, task: str) -> Reply:
+    """Switch TASK's caching on again."""
+    return actions.switch(cache, task, on=True)

@@ -1,0 +1,107 @@
+"""How the reports of the reading commands look as text."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from cache_middleware.admin import formats
+from cache_middleware.admin.commands.output import (
+    TASK,
+    TENANT,
+    Column,
+    figure,
+    print_fields,
+    print_table,
+    say,
+)
+
+Report = Mapping[str, Any]
+
+_CALLS = figure("Calls", "calls")
+_OUTCOMES = [
+    figure("Hits", "hits"),
+    figure("Semantic", "semantic_hits"),
+    figure("Shared", "shared"),
+    figure("Misses", "misses"),
+    figure("Uncached", "uncached"),
+]
+_SAVINGS = [
+    figure("Hit rate", "hit_rate", formats.percent),
+    figure("Saved", "seconds_saved", formats.duration),
+    figure("Tokens", "tokens_saved"),
+    figure("Money", "money_saved", formats.money),
+]
+_STORAGE = [
+    figure("Entries", "entries"),
+    figure("Stored", "bytes", formats.size),
+    figure("Quota", "quota_used", formats.percent),
+    figure("Evicted", "evictions"),
+]
+
+
+def print_stats(report: Report) -> None:
+    if not report["tenants"]:
+        say("No call is on record. If there should be one, try `celery cache doctor`.")
+        return
+    tasks = [*report["tasks"], {"task": "All tasks", **report["total"]}]
+    print_table([TASK, _CALLS, *_OUTCOMES, *_SAVINGS], tasks)
+    say()
+    print_table([TENANT, _CALLS, *_SAVINGS, *_STORAGE], report["tenants"])
+    _say_left_out(report["tenant_count"] - len(report["tenants"]))
+    for row in report["uncached"]:
+        calls = formats.counted(row["calls"], "call", "calls")
+        say()
+        say(f"{calls} of {row['task']} ran uncached: {row['advice']}.")
+
+
+def print_flights(report: Report) -> None:
+    if not report["flights"]:
+        say("No flight is running.")
+        return
+    columns = [
+        TASK,
+        TENANT,
+        figure("Followers", "followers"),
+        figure("Running", "started", lambda started: formats.duration(report["now"] - started)),
+        Column("State", lambda row: "waits to retry" if row["is_backing_off"] else "running"),
+        Column("Leader", lambda row: row["leader"] or "a direct call"),
+    ]
+    print_table(columns, report["flights"])
+    _say_left_out(report["flight_count"] - len(report["flights"]))
+
+
+def print_matches(report: Report) -> None:
+    if not report["matches"]:
+        say("No such match is on record.")
+    for row in report["matches"]:
+        decision = f"{formats.MATCHES[row['kind']]} {formats.ago(report['now'] - row['at'])}"
+        print_fields(
+            {
+                "Decision": f"{decision}, at {row['similarity']:.3f}: {row['reason']}",
+                "Tenant": TENANT.cell(row),
+                "Task": row["task"],
+                "Asked": row["text"],
+                "Its answer": row["answer"],
+                "Stored": row["stored_text"],
+                "Stored answer": row["stored_answer"],
+                "Key": row["key"],
+            }
+        )
+        say()
+
+
+def print_explanation(report: Report) -> None:
+    similarity = report["similarity"]
+    print_fields(
+        {
+            "Outcome": report["outcome"],
+            "Reason": report["reason"],
+            "Nearest": report["text"],
+            "Score": None if similarity is None else f"{similarity:.3f}",
+            "Key": report["key"],
+        }
+    )
+
+
+def _say_left_out(rows: int) -> None:
+    if rows:
+        say(f"... and {formats.count(rows)} more: raise --limit.")

@@ -1,0 +1,59 @@
+"""Single events as rows: calls, flights and matches, under their tenants' names."""
+
+import heapq
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from cache_middleware.admin.savings import Row
+from cache_middleware.semantic.records import KINDS, MatchRecord, read_records
+from cache_middleware.store.activity import RecentCall, RunningFlight, Sweep
+from cache_middleware.store.keyspace import Space
+from cache_middleware.store.statistics import TenantRecord
+from cache_middleware.store.store import Store
+
+_MATCH_COUNTERS = frozenset({"semantic_hit", "refusal", "shadow_hit"})
+_SEARCHED_AT_ONCE = 100  # tenants
+_MISSED_SWEEPS = 3
+
+
+def named(
+    events: Iterable[RecentCall | RunningFlight], records: Mapping[str, TenantRecord]
+) -> list[Row]:
+    return [{"tenant": records[event.tenant_id].name, **event._asdict()} for event in events]
+
+
+def has_matches(record: TenantRecord) -> bool:
+    return any(not _MATCH_COUNTERS.isdisjoint(counts) for counts in record.counters.values())
+
+
+def match_rows(
+    store: Store, records: Sequence[TenantRecord], kind: str | None, text: str, most: int
+) -> list[Row]:
+    """The latest decisions, of one kind or all, whose prompts or answers contain `text`."""
+    names = {record.space: record.name for record in records}
+    kinds = [each for each in KINDS if not kind or kind == each]
+    if wanted := text.strip().casefold():
+        every = (read_records(store, batch, kinds, sys.maxsize) for batch in _batches(list(names)))
+        found = (match for batch in every for match in batch if wanted in _searchable(match))
+        matches = heapq.nlargest(most, found, key=lambda match: match.at)
+    else:
+        matches = read_records(store, names, kinds, most)
+    return [_match_row(match, names[match.space]) for match in matches]
+
+
+def is_overdue(sweep: Sweep | None, now: float, interval: float) -> bool:
+    return sweep is None or now - sweep.at - sweep.seconds > _MISSED_SWEEPS * interval
+
+
+def _batches(spaces: list[Space]) -> Iterator[list[Space]]:
+    return (spaces[at : at + _SEARCHED_AT_ONCE] for at in range(0, len(spaces), _SEARCHED_AT_ONCE))
+
+
+def _searchable(match: MatchRecord) -> str:
+    texts = match.text, match.stored_text, match.answer, match.stored_answer
+    return "\0".join(filter(None, texts)).casefold()
+
+
+def _match_row(match: MatchRecord, tenant: str | None) -> Row:
+    row = match._asdict()
+    return {"tenant": tenant, "tenant_id": row.pop("space").id, "key": row.pop("call"), **row}

@@ -1,0 +1,117 @@
+"""What the cache has saved, for a tenant, a task or the whole fleet."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from cache_middleware.core.reasons import REASONS
+from cache_middleware.prompt.usage import read_usage
+from cache_middleware.store.keyspace import Space
+from cache_middleware.store.statistics import TenantRecord, summarize
+
+_NOBODY = TenantRecord(Space("", ""), None, {}, entries=0, bytes=0, max_bytes=0, max_entries=None)
+
+Row = dict[str, Any]
+# The columns by which tenants can be ranked.
+SORTS = ("calls", "hit_rate", "seconds_saved", "tokens_saved", "money_saved", "bytes", "quota_used")
+
+
+class Savings(NamedTuple):
+    calls: int
+    hits: int
+    semantic_hits: int
+    shared: int
+    misses: int
+    uncached: int
+    hit_rate: float | None  # the share of calls that needed no run of their own
+    seconds_saved: float
+    tokens_saved: int  # which our own hits never sent or received
+    provider_cached_tokens: int  # which the provider read from its prompt cache
+    money_saved: float | None  # by both; None without a price
+    evictions: int
+
+
+def savings(record: TenantRecord) -> Savings:
+    stats, usage = summarize([record]), list(read_usage([record]))
+    answered = stats.hits + stats.semantic_hits + stats.shared
+    twice = sum(counters["counted_twice"] for counters in record.counters.values())
+    calls = answered + stats.misses + stats.uncached - twice
+    money = [saved for each in usage if (saved := each.money_saved) is not None]
+    return Savings(
+        calls=calls,
+        hits=stats.hits,
+        semantic_hits=stats.semantic_hits,
+        shared=stats.shared,
+        misses=stats.misses,
+        uncached=stats.uncached,
+        hit_rate=answered / calls if calls else None,
+        seconds_saved=stats.seconds_saved,
+        tokens_saved=sum(each.avoided_input_tokens + each.avoided_output_tokens for each in usage),
+        provider_cached_tokens=sum(each.cache_read_tokens for each in usage),
+        money_saved=sum(money) if money else None,
+        evictions=stats.evictions,
+    )
+
+
+def merged(records: Iterable[TenantRecord]) -> TenantRecord:
+    """Many tenants as one."""
+    counters: dict[str, Counter[str]] = {}
+    entries = size = 0
+    for record in records:
+        entries, size = entries + record.entries, size + record.bytes
+        for task, counts in record.counters.items():
+            total = counters.get(task) or counters.setdefault(task, Counter())
+            for counter, count in counts.items():
+                total[counter] += count
+    return replace(_NOBODY, counters=counters, entries=entries, bytes=size)
+
+
+def only_task(record: TenantRecord, task: str) -> TenantRecord:
+    return replace(record, counters={task: record.counters.get(task, Counter())})
+
+
+def is_known(record: TenantRecord) -> bool:
+    """Whether the server holds anything of the tenant."""
+    return bool(record.counters or record.bytes or record.since or record.own_quota)
+
+
+def total_row(record: TenantRecord) -> Row:
+    return savings(record)._asdict() | {"entries": record.entries, "bytes": record.bytes}
+
+
+def tenant_row(record: TenantRecord) -> Row:
+    limits = (record.bytes, record.max_bytes), (record.entries, record.max_entries)
+    return {
+        "tenant": record.name,
+        "tenant_id": record.space.id,
+        **total_row(record),
+        "max_bytes": record.max_bytes,
+        "max_entries": record.max_entries,
+        "quota_used": max((used / limit for used, limit in limits if limit), default=0),
+    }
+
+
+def task_rows(
+    record: TenantRecord, cached: Collection[str], disabled: Collection[str]
+) -> list[Row]:
+    """The busiest first. A task that is not `cached` may still save at its LLM provider."""
+    rows = [
+        {"task": task, **savings(only_task(record, task))._asdict()}
+        | {"is_cached": task in cached, "disabled": task in disabled}
+        for task in sorted({*record.counters, *cached})
+    ]
+    return ranked(rows, "calls")
+
+
+def uncached_rows(record: TenantRecord) -> list[Row]:
+    rows = [
+        {"task": task, "reason": reason, "calls": calls, "advice": REASONS.get(reason, reason)}
+        for task in sorted(record.counters)
+        for reason, calls in summarize([record], task).uncached_reasons.items()
+    ]
+    return ranked(rows, "calls")
+
+
+def ranked(rows: Iterable[Row], column: str) -> list[Row]:
+    return sorted(rows, key=lambda row: -(row[column] or 0))

@@ -1,0 +1,45 @@
+"""Why a call ran uncached: the name that statistics use, the cause and the fix."""
+
+from cache_middleware.core.errors import warn_once
+
+REASONS = {
+    "no_tenant": "the call has no tenant. Make it inside `with tenant(name)`, or set "
+    "task_cache_default_tenant",
+    "bad_argument": "an argument cannot be part of a key. Pass plain data, name the argument in "
+    "`ignore`, or call register_type",
+    "bad_signature": "its arguments do not fit its function, as when a decorator or `__call__` "
+    "adds or takes one. Declare such an argument last, with a default",
+    "bad_result": "its result cannot be stored faithfully. Return plain data, or call "
+    "register_type",
+    "bad_option": "its `vary`, `tags` or `cache_if` raised. Make it accept every call and result",
+    "too_large": "its result is larger than task_cache_max_value_bytes. Return less, or raise that",
+    "over_quota": "its result alone exceeds the tenant's quota. Raise it with set_quota",
+    "server_full": "the cache server is at 75% of maxmemory. Give it more, or lower "
+    "task_cache_max_total_bytes",
+    "unavailable": "the cache server is not answering. Check it with `celery cache doctor`; "
+    "caching resumes by itself",
+    "corrupt": "its entry could not be read, and is replaced. Check what else writes to the "
+    "cache's keys",
+    "embedder": "its text could not be embedded, so only exact repeats hit. Check the embedder "
+    "with `celery cache doctor`",
+    "matching": "matching by meaning raised an error, so only exact repeats hit. Call the task's "
+    "`explain` with the same arguments to see it",
+    "unshared": "the run that it waited for ended in something that cannot be shared. Return "
+    "plain data, and raise errors that hold plain data",
+    "own_key": "it was called by its own run, with equal arguments. Check the recursion",
+    "gave_up_waiting": "its leader is waiting to retry, or ran longer than task_cache_max_wait. "
+    "Call it with delay(), which can wait without a slot",
+    "crashed": "it has killed its worker five times. Find what crashes the process",
+    "disabled": "its caching is switched off. Switch it on with `celery cache enable`",
+    "bypass": "it was called inside `with bypass()`",
+}
+_ASKED_FOR = {"bypass", "disabled"}
+
+
+def warn_uncached(task: str, reason: str, detail: str = "") -> None:
+    if reason not in _ASKED_FOR:
+        warn_once(f"{task} ran uncached: {describe(reason, detail)}")
+
+
+def describe(reason: str, detail: str = "") -> str:
+    return f"{REASONS[reason]}.{detail and f' ({detail})'}"

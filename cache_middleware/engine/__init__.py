@@ -1,0 +1,1 @@
+"""The way of a call, its drivers, and what is built on it without Celery."""

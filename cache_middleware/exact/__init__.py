@@ -1,1 +1,0 @@
-"""Exact results, by a key that digests the whole call."""

@@ -1,0 +1,229 @@
+"""Finds the entries whose vectors are nearest. Redis is the truth; a mirror only proposes."""
+
+import time
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from cache_middleware.semantic.index.codes import CODES_VERSION, Probe
+from cache_middleware.semantic.index.local import MEMBER, Mirror, mirrors
+from cache_middleware.semantic.index.proposals import propose, propose_newest
+from cache_middleware.semantic.matching import RULES_VERSION
+from cache_middleware.store.keyspace import Space
+from cache_middleware.store.scripts import Script
+from cache_middleware.store.server import Sequel
+from cache_middleware.store.store import Meaning, Store
+
+_SEARCH = Script("semantic/search", when_full=True)
+_FORGET = Script("semantic/forget", when_full=True)
+
+_MODEL_BYTES, _ID_BYTES = 4, 12
+_ROUNDING = 0.002  # by how much a stored vector's cosine may be off
+_TEXT_HEAD = 2048  # a longer text goes around Lua
+_NEWS = 64  # as in search.lua
+_PAGE = 4000
+_MOST_PROPOSED = 128
+_ROWS_PER_DROP = 50
+# An invalidation looks below the floor: other mirrors scan other bytes, and may find by luck.
+_INSISTENT_FLOOR = 0.75
+# A lookup that has not caught up by then decides on what it has, and the next one goes on.
+_PATIENCE = 2.0
+
+Entries = dict[int, bytes]  # vectors and texts by serial
+
+
+class Partition(NamedTuple):
+    """The entries that may answer one another.
+
+    `scope` digests the call without its text, and is what an invalidation names. `id` digests the
+    model, and then the model with everything else that must be identical.
+    """
+
+    space: Space
+    scope: str
+    id: bytes
+
+    @classmethod
+    def of(cls, space: Space, scope: str, model: bytes, *identical: str) -> "Partition":
+        rest = sha256(model + " ".join(identical).encode()).digest()
+        return cls(space, scope, (model[:_MODEL_BYTES] + rest)[:_ID_BYTES])
+
+    def has_model(self, model: bytes) -> bool:
+        return self.id.startswith(model[:_MODEL_BYTES])
+
+    def meaning(self, probe: Probe) -> Meaning:
+        return Meaning(self.scope, self.id, probe.sketch() + probe.stored())
+
+    @property
+    def key(self) -> str:
+        return f"{self.space.prefix}m:{self.scope}"
+
+    def entry_keys(self, serials: list[int]) -> list[str]:
+        """Each holds an entry's vector and text, and goes with the entry."""
+        prefix = f"{self.space.prefix}e:"
+        return [f"{prefix}{serial}" for serial in serials]
+
+
+class Candidate(NamedTuple):
+    serial: str
+    text: str
+    similarity: float
+
+
+class _Report(NamedTuple):
+    """What one round trip has told. See search.lua."""
+
+    size: int
+    epoch: bytes | None
+    news: Any
+    entries: Entries  # those proposed that are still there
+    gone: list[int]  # the rows of the others
+
+
+def model_id(embedder: str, width: int) -> bytes:
+    return sha256(repr((embedder, width, RULES_VERSION, CODES_VERSION)).encode()).digest()
+
+
+class Index:
+    """Every method raises CacheUnavailableError. An invalidation must `insist`."""
+
+    def __init__(self, store: Store, *, insist: bool = False) -> None:
+        self._store, self._insist = store, insist
+
+    def search(
+        self, partition: Partition, probe: Probe, floor: float, count: int
+    ) -> list[Candidate]:
+        """The `count` nearest at cosine `floor` or more, and any with the probe's landmark."""
+        with mirrors.hold((self._store.server, partition)) as mirror:
+            if self._insist and mirror.is_partial:
+                mirror.reset()
+            reach = floor * _INSISTENT_FLOOR if self._insist else floor
+            entries = self._gather(mirror, partition, probe, reach, count)
+        if not entries:
+            return []
+        cosines = probe.similarities(list(entries.values()))
+        ranked = sorted(zip(cosines, entries, strict=True), reverse=True)
+        further = ranked[count:] if probe.landmark else []
+        marked = [each for each in further if probe.shares_landmark(entries[each[1]])]
+        return [
+            Candidate(str(serial), text, min(cosine, 1.0))
+            for cosine, serial in ranked[:count] + marked
+            if cosine >= floor - _ROUNDING and (text := probe.text_of(entries[serial]))
+        ]
+
+    def partitions(self, space: Space, scope: str) -> Iterator[Partition]:
+        """Those of every version, `vary` value and model."""
+        partition, start = Partition(space, scope, b""), b"-"
+        while first := self._members(partition.key, start, b"+", 1):
+            partition = partition._replace(id=first[0][:_ID_BYTES])
+            yield partition
+            start = b"(" + partition.id + b"\xff"
+
+    def drop(self, partition: Partition, candidates: list[Candidate]) -> int:
+        """Returns how many could still answer."""
+        serials = [candidate.serial for candidate in candidates]
+        batches = (
+            serials[at : at + _ROWS_PER_DROP] for at in range(0, len(serials), _ROWS_PER_DROP)
+        )
+        return sum(self._run(_FORGET, partition, {"serials": batch})[0] for batch in batches)
+
+    def drop_all(self, partition: Partition) -> int:
+        total, more = 0, True
+        while more:
+            entries, more = self._run(_FORGET, partition, {})
+            total += entries
+        return total
+
+    def _gather(
+        self, mirror: Mirror, partition: Partition, probe: Probe, floor: float, count: int
+    ) -> Entries:
+        """One round trip, unless a stale mirror matters."""
+        deadline = float("inf") if self._insist else time.monotonic() + _PATIENCE
+        wanted, has_caught_up = count, False
+        while True:
+            size, epoch, news, entries, gone = self._ask(mirror, partition, probe, floor, wanted)
+            if epoch is None:
+                if mirror.epoch:
+                    mirror.reset()
+                return self._completed(partition, probe, news)
+            if epoch != mirror.epoch:
+                mirror.reset(epoch, news, size)
+                mirrors.account(mirror)  # others make room before this one fills
+                self._catch_up(mirror, partition, deadline)
+            elif mirror.size > size + size // 4 + _NEWS:  # too many of its members have gone
+                mirror.reset()
+            else:
+                if gone:
+                    mirror.remove(gone)
+                    wanted = max(wanted, min(2 * wanted, _MOST_PROPOSED))
+                self._extend(mirror, news)
+                if is_behind := len(news) == _NEWS:
+                    self._catch_up(mirror, partition, deadline)
+                # What joined after the first round trip is younger than this lookup.
+                if not (gone or (is_behind and not has_caught_up)) or time.monotonic() > deadline:
+                    near = propose_newest(mirror, probe, floor, len(news))
+                    return entries | self._read(partition, mirror.serials(near))
+            has_caught_up = True
+
+    def _ask(
+        self, mirror: Mirror, partition: Partition, probe: Probe, floor: float, count: int
+    ) -> _Report:
+        """Scans the mirror while the server runs the script, and reads its proposals behind it."""
+        rows: list[int] = []
+        serials: list[int] = []
+
+        def proposed_keys() -> list[str]:
+            rows[:] = propose(mirror, probe, floor, count)
+            serials[:] = mirror.serials(rows)
+            return partition.entry_keys(serials)
+
+        args = {"epoch": mirror.epoch, "cursor": mirror.cursor, "head_bytes": _head_bytes(probe)}
+        size, epoch, news, *read = self._run(_SEARCH, partition, args, then=proposed_keys)
+        stored = read[0] if rows else []
+        gone = [] if all(stored) else [r for r, each in zip(rows, stored, strict=True) if not each]
+        return _Report(size, epoch, news, _present(serials, stored), gone)
+
+    def _completed(self, partition: Partition, probe: Probe, pairs: list[list[bytes]]) -> Entries:
+        """A small partition's entries, of which the script has cut the long ones."""
+        heads = {int(serial): head for serial, head in pairs if head}
+        cut = [serial for serial, head in heads.items() if len(head) == _head_bytes(probe)]
+        whole = {serial: head for serial, head in heads.items() if serial not in cut}
+        return whole | self._read(partition, cut)
+
+    def _catch_up(self, mirror: Mirror, partition: Partition, deadline: float) -> None:
+        stop = b"(" + partition.id + b"\xff"
+        while time.monotonic() < deadline:
+            page = self._members(partition.key, b"(" + mirror.cursor, stop, _PAGE)
+            self._extend(mirror, page)
+            if len(page) < _PAGE:
+                return
+
+    def _extend(self, mirror: Mirror, members: list[bytes]) -> None:
+        if members:
+            whole = [member for member in members if len(member) == MEMBER.itemsize]
+            mirror.extend(b"".join(whole), members[-1], is_bounded=not self._insist)
+
+    def _read(self, partition: Partition, serials: list[int]) -> Entries:
+        if not serials:
+            return {}
+        keys = partition.entry_keys(serials)
+        return _present(serials, self._store.server.call("MGET", *keys, insist=self._insist))
+
+    def _members(self, key: str, start: bytes, stop: bytes, most: int) -> list[bytes]:
+        command = "ZRANGEBYLEX", key, start, stop, "LIMIT", 0, most
+        members: list[bytes] = self._store.server.call(*command, insist=self._insist)
+        return members
+
+    def _run(
+        self, script: Script, partition: Partition, args: dict[str, Any], then: Sequel | None = None
+    ) -> list[Any]:
+        args["scope"], args["partition"] = partition.scope, partition.id
+        return self._store.run(script, partition.space, args, insist=self._insist, then=then)
+
+
+def _head_bytes(probe: Probe) -> int:
+    return len(probe.vector) + _TEXT_HEAD
+
+
+def _present(serials: list[int], stored: list[bytes | None]) -> Entries:
+    return {serial: each for serial, each in zip(serials, stored, strict=True) if each}

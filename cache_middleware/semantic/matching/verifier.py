@@ -1,0 +1,79 @@
+"""The ready `verify=`: two English texts ask the same if each entails the other."""
+
+import functools
+import os
+import threading
+from pathlib import Path
+
+from cache_middleware.core.errors import ConfigurationError
+from cache_middleware.semantic.embedding.model_files import ModelFiles, PerProcess, chosen_folder
+from cache_middleware.semantic.matching.deberta import MAX_TOKENS, Deberta
+from cache_middleware.semantic.matching.reading import Reading
+
+FOLDER_VARIABLE = "TASK_CACHE_VERIFIER_FOLDER"
+_REPOSITORY = "cross-encoder/nli-deberta-v3-xsmall"
+_REVISION = "a150876415327c80daeff35ca6f68f5ed8cf5c24"
+
+
+class _CrossEncoder:
+    def __init__(self, folder: Path) -> None:
+        from threadpoolctl import ThreadpoolController
+        from tokenizers import Tokenizer
+
+        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        self._model = Deberta(folder)
+        self._threads = ThreadpoolController()
+        self._lock = threading.Lock()  # the limit on threads is the whole process's
+
+    def entailment(self, premise: str, hypothesis: str) -> float:
+        tokens = self._tokenizer.encode(premise, hypothesis).ids
+        if len(tokens) > MAX_TOKENS:
+            return 0.0
+        with self._lock, self._threads.limit(limits=1, user_api="blas"):
+            return self._model.probability("entailment", tokens)
+
+
+@functools.cache
+def _shared_model(folder: Path | None) -> tuple[ModelFiles, PerProcess[_CrossEncoder]]:
+    files = ModelFiles(
+        _REPOSITORY,
+        _REVISION,
+        ("config.json", "tokenizer.json", "model.safetensors"),
+        folder=folder,
+        folder_variable=FOLDER_VARIABLE,
+        extra="verify",
+        modules=("threadpoolctl", "tokenizers", "huggingface_hub"),
+    )
+    return files, PerProcess(lambda: _CrossEncoder(files.folder()))
+
+
+class EntailmentVerifier:
+    def __init__(self, confidence: float, folder: Path | None) -> None:
+        self._confidence = confidence
+        self._files, self._model = _shared_model(folder)
+
+    def prepare(self) -> None:
+        """Block until the model's files are there, without loading it."""
+        self._files.wait()
+
+    def __call__(self, a: str, b: str) -> bool:
+        if not (a and b and Reading(a).is_english and Reading(b).is_english):
+            return False
+        model = self._model.get()
+        # The shorter text is the likelier not to entail the other, which saves the second pass.
+        a, b = sorted((a, b), key=len)
+        return all(model.entailment(*pair) >= self._confidence for pair in ((a, b), (b, a)))
+
+
+def entailment_verifier(
+    *, confidence: float = 0.8, folder: str | os.PathLike[str] | None = None
+) -> EntailmentVerifier:
+    """nli-deberta-v3-xsmall on one CPU thread, downloaded once or read from a copy in `folder`.
+
+    It declines other languages, and pairs longer than 128 tokens.
+    """
+    if not isinstance(confidence, float) or not 0.5 <= confidence < 1:
+        raise ConfigurationError(f"confidence must be from 0.5 to below 1, not {confidence!r}.")
+    return EntailmentVerifier(confidence, chosen_folder(folder, FOLDER_VARIABLE))
