@@ -69,8 +69,8 @@ def task_cache(task_cache_app: Celery, task_cache_url: str) -> Iterator[TaskCach
     }
     with _configured(cache, settings), context.tenant(TEST_TENANT):
         yield cache
-        for space in cache.store.spaces():
-            upkeep.purge(cache.store, space)
+        for namespace in cache.store.namespaces():
+            upkeep.purge(cache.store, namespace)
         with cache.store.server.client() as client:
             for name in ("disabled", "purged", "sweep"):
                 client.unlink(cache.store.keyspace.fleet + name)

@@ -15,6 +15,17 @@ from worker.local import RedisServer
 SITE_FOLDER = Path(__file__).parent / "support" / "site"
 # These would point Celery, the reference app or an SDK at a developer's real services.
 FOREIGN_VARIABLES = ("CELERY_", "FLOWER_", "TASK_CACHE_", "LLM_", "OPENAI_", "ANTHROPIC_")
+FOREIGN_VARIABLES += ("SENTRY_", "DD_", "OTEL_", "LANGSMITH_", "LANGCHAIN_", "LOGFIRE_")
+NO_TELEMETRY = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "DD_INSTRUMENTATION_TELEMETRY_ENABLED": "false",
+    "DD_REMOTE_CONFIGURATION_ENABLED": "false",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "LANGSMITH_TRACING": "false",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+}
 
 
 def pytest_configure(config):
@@ -23,7 +34,7 @@ def pytest_configure(config):
     )
     for name in [name for name in os.environ if name.startswith(FOREIGN_VARIABLES)]:
         del os.environ[name]
-    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    os.environ.update(NO_TELEMETRY)
     os.environ["PYTHONPATH"] = str(SITE_FOLDER)
     runpy.run_path(str(SITE_FOLDER / "sitecustomize.py"))
 

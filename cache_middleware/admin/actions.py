@@ -17,7 +17,7 @@ from cache_middleware.core.errors import ConfigurationError, RequestError
 from cache_middleware.engine.pipeline import Call
 from cache_middleware.store import upkeep
 from cache_middleware.store.activity import read_disabled
-from cache_middleware.store.keyspace import NO_TENANT_ID, Space, tag_id
+from cache_middleware.store.keyspace import NO_TENANT_ID, Namespace, tag_id
 from cache_middleware.store.statistics import TenantRecord, read_tenants
 
 _NOTHING_STORED = "Nothing was stored for this tenant. Is its name spelt right?"
@@ -30,8 +30,8 @@ class Tenant(NamedTuple):
     full_name: str | None  # None where it was named by id, and the server knows only its start
 
     @property
-    def space(self) -> Space:
-        return self.record.space._replace(name=self.record.name or "")
+    def namespace(self) -> Namespace:
+        return self.record.namespace._replace(name=self.record.name or "")
 
     def name(self) -> str:
         if self.full_name is None:
@@ -102,12 +102,12 @@ def known_task(name: str, names: Iterable[str]) -> str:
 
 def fleet_tasks(cache: TaskCache) -> set[str]:
     """Also those that only other code than this process's knows."""
-    roster = cache.store.roster.view()
-    return {*cached_tasks(cache), *roster.versions, *read_disabled(cache.store)}
+    fleet = cache.store.fleet.view()
+    return {*cached_tasks(cache), *fleet.versions, *read_disabled(cache.store)}
 
 
 def switch(cache: TaskCache, task: str, *, on: bool) -> Reply:
-    cache.store.roster.switch(known_task(task, fleet_tasks(cache)), on=on)
+    cache.store.fleet.switch(known_task(task, fleet_tasks(cache)), on=on)
     message = f"Caching of {task} is {'on' if on else 'off'} for the whole fleet."
     return {"task": task, "disabled": not on, "message": message}
 
@@ -120,7 +120,7 @@ def tenant_to_purge(cache: TaskCache, name: str | None, id: str | None) -> Tenan
 
 
 def purge(cache: TaskCache, tenant: Tenant) -> Reply:
-    entries, found = upkeep.purge(cache.store, tenant.space), is_known(tenant.record)
+    entries, found = upkeep.purge(cache.store, tenant.namespace), is_known(tenant.record)
     message = f"Purged the tenant and {_entries(entries)}." if found else _NOTHING_STORED
     return {"entries": entries, "found": found, "message": message}
 
@@ -145,7 +145,7 @@ class Invalidation:
 
     def in_tenant(self, cache: TaskCache, tenant: Tenant) -> Reply:
         if self.key is not None:
-            entries = upkeep.invalidate_call(cache.store, tenant.space, self.key)
+            entries = upkeep.invalidate_call(cache.store, tenant.namespace, self.key)
         elif self.task is not None and self._is_call:
             args, kwargs = self.args or [], self.kwargs or {}
             task = task_for_call(cache, self.task, (args, kwargs))
@@ -153,16 +153,18 @@ class Invalidation:
                 entries = task.invalidate(*args, **kwargs)
         else:
             tag = self._tag(cache, tenant.record.counters)
-            entries = upkeep.invalidate_tag(cache.store, tenant.space, tag)
+            entries = upkeep.invalidate_tag(cache.store, tenant.namespace, tag)
         found = is_known(tenant.record)
         message = f"Invalidated {_entries(entries)}." if found else _NOTHING_STORED
         return {"entries": entries, "found": found, "message": message}
 
-    def in_each(self, cache: TaskCache, spaces: Iterable[Space]) -> Reply:
+    def in_each(self, cache: TaskCache, namespaces: Iterable[Namespace]) -> Reply:
         if not self.is_broad:
             raise RequestError("one entry belongs to one tenant: name it")
         tag = self._tag(cache)
-        entries = sum(upkeep.invalidate_tag(cache.store, space, tag) for space in spaces)
+        entries = sum(
+            upkeep.invalidate_tag(cache.store, namespace, tag) for namespace in namespaces
+        )
         return {"entries": entries, "message": f"Invalidated {_entries(entries)} in all tenants."}
 
     @property

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from cache_middleware.admin.savings import Row
 from cache_middleware.semantic.records import KINDS, MatchRecord, read_records
 from cache_middleware.store.activity import RecentCall, RunningFlight, Sweep
-from cache_middleware.store.keyspace import Space
+from cache_middleware.store.keyspace import Namespace
 from cache_middleware.store.statistics import TenantRecord
 from cache_middleware.store.store import Store
 
@@ -30,7 +30,7 @@ def match_rows(
     store: Store, records: Sequence[TenantRecord], kind: str | None, text: str, most: int
 ) -> list[Row]:
     """The latest decisions, of one kind or all, whose prompts or answers contain `text`."""
-    names = {record.space: record.name for record in records}
+    names = {record.namespace: record.name for record in records}
     kinds = [each for each in KINDS if not kind or kind == each]
     if wanted := text.strip().casefold():
         every = (read_records(store, batch, kinds, sys.maxsize) for batch in _batches(list(names)))
@@ -38,15 +38,18 @@ def match_rows(
         matches = heapq.nlargest(most, found, key=lambda match: match.at)
     else:
         matches = read_records(store, names, kinds, most)
-    return [_match_row(match, names[match.space]) for match in matches]
+    return [_match_row(match, names[match.namespace]) for match in matches]
 
 
 def is_overdue(sweep: Sweep | None, now: float, interval: float) -> bool:
     return sweep is None or now - sweep.at - sweep.seconds > _MISSED_SWEEPS * interval
 
 
-def _batches(spaces: list[Space]) -> Iterator[list[Space]]:
-    return (spaces[at : at + _SEARCHED_AT_ONCE] for at in range(0, len(spaces), _SEARCHED_AT_ONCE))
+def _batches(namespaces: list[Namespace]) -> Iterator[list[Namespace]]:
+    return (
+        namespaces[at : at + _SEARCHED_AT_ONCE]
+        for at in range(0, len(namespaces), _SEARCHED_AT_ONCE)
+    )
 
 
 def _searchable(match: MatchRecord) -> str:
@@ -56,4 +59,4 @@ def _searchable(match: MatchRecord) -> str:
 
 def _match_row(match: MatchRecord, tenant: str | None) -> Row:
     row = match._asdict()
-    return {"tenant": tenant, "tenant_id": row.pop("space").id, "key": row.pop("call"), **row}
+    return {"tenant": tenant, "tenant_id": row.pop("namespace").id, "key": row.pop("call"), **row}

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 from cache_middleware.core.reasons import REASONS
 from cache_middleware.prompt.usage import read_usage
-from cache_middleware.store.keyspace import Space
+from cache_middleware.store.keyspace import Namespace
 from cache_middleware.store.statistics import TenantRecord, summarize
 
-_NOBODY = TenantRecord(Space("", ""), None, {}, entries=0, bytes=0, max_bytes=0, max_entries=None)
+_NOBODY = TenantRecord(
+    Namespace("", ""), None, {}, entries=0, bytes=0, max_bytes=0, max_entries=None
+)
 
 Row = dict[str, Any]
 # The columns by which tenants can be ranked.
@@ -84,7 +86,7 @@ def tenant_row(record: TenantRecord) -> Row:
     limits = (record.bytes, record.max_bytes), (record.entries, record.max_entries)
     return {
         "tenant": record.name,
-        "tenant_id": record.space.id,
+        "tenant_id": record.namespace.id,
         **total_row(record),
         "max_bytes": record.max_bytes,
         "max_entries": record.max_entries,

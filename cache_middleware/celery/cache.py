@@ -16,13 +16,13 @@ from cache_middleware.celery.settings import (
     read_settings,
 )
 from cache_middleware.celery.task import NO_REDIS, SWEEP_TASK, CachedTask
-from cache_middleware.celery.waiting import WaitingRoom
+from cache_middleware.celery.waiting import ParkedCalls
 from cache_middleware.celery.waker import Waker
 from cache_middleware.core import checks, context
 from cache_middleware.core.errors import ConfigurationError, NoTenantError
 from cache_middleware.store import upkeep
 from cache_middleware.store.caller import Outcome
-from cache_middleware.store.keyspace import Space, tag_id
+from cache_middleware.store.keyspace import Namespace, tag_id
 from cache_middleware.store.server import Server
 from cache_middleware.store.statistics import Stats, read_stats
 from cache_middleware.store.store import Store
@@ -56,12 +56,12 @@ class TaskCache:
     def invalidate_tag(self, tag: str) -> int:
         """Drop the current tenant's entries with this tag, and return the count."""
         return upkeep.invalidate_tag(
-            self.store, self._space(), tag_id("tag", checks.text("tag", tag))
+            self.store, self._namespace(), tag_id("tag", checks.text("tag", tag))
         )
 
     def invalidate_task(self, task: Task | str) -> int:
         """Drop the current tenant's entries of a task, and return the count."""
-        return upkeep.invalidate_tag(self.store, self._space(), tag_id("task", _name(task)))
+        return upkeep.invalidate_tag(self.store, self._namespace(), tag_id("task", _name(task)))
 
     def purge(self, tenant: str) -> int:
         """Leave nothing of a tenant, not even its quota, and return the count of its entries."""
@@ -71,8 +71,8 @@ class TaskCache:
         self, tenant: str, max_bytes: int | None = None, max_entries: int | None = None
     ) -> None:
         """Replace a tenant's quota, and evict down to it. None means the app's setting."""
-        space = self.store.keyspace.of(checks.text("tenant", tenant))
-        upkeep.set_quota(self.store, space, max_bytes, max_entries)
+        namespace = self.store.keyspace.of(checks.text("tenant", tenant))
+        upkeep.set_quota(self.store, namespace, max_bytes, max_entries)
 
     def stats(self, tenant: str | None = None, task: Task | str | None = None) -> Stats:
         """One tenant's statistics, or the sum over all; of one task, or of all."""
@@ -94,10 +94,10 @@ class TaskCache:
 
     def disable(self, task: Task | str) -> None:
         """Switch a task's caching off for the whole fleet. It takes a second to return."""
-        self.store.roster.switch(_name(task), on=False)
+        self.store.fleet.switch(_name(task), on=False)
 
     def enable(self, task: Task | str) -> None:
-        self.store.roster.switch(_name(task), on=True)
+        self.store.fleet.switch(_name(task), on=True)
 
     def sweep(self) -> int:
         """Drop what expiry has left behind, as beat does, and return how many rows that was."""
@@ -119,11 +119,11 @@ class TaskCache:
         return Store(self.settings.address, self.settings.prefix, self.settings.limits)
 
     @cached_property
-    def waiting_room(self) -> WaitingRoom | None:
+    def parked_calls(self) -> ParkedCalls | None:
         """None where the broker is not Redis, and followers wait as delayed messages."""
         prefix = self.app.conf.broker_transport_options.get("global_keyprefix", "")
         broker = broker_address(self.app)
-        return WaitingRoom(broker, self.store.keyspace, prefix) if broker else None
+        return ParkedCalls(broker, self.store.keyspace, prefix) if broker else None
 
     @cached_property
     def backend_server(self) -> Server | None:
@@ -133,7 +133,7 @@ class TaskCache:
             return self.store.server
         return Server(address) if address else None
 
-    def _space(self) -> Space:
+    def _namespace(self) -> Namespace:
         if (tenant := self.tenant()) is None:
             raise NoTenantError
         return self.store.keyspace.of(tenant)

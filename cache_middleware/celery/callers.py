@@ -33,8 +33,8 @@ class DirectCaller(Caller):
         )
 
     def wake(self, flight: Flight) -> None:
-        if room := self._cache.waiting_room:
-            room.wake(flight)
+        if parked := self._cache.parked_calls:
+            parked.wake(flight)
 
 
 class EagerCaller(DirectCaller):
@@ -101,17 +101,17 @@ class QueuedCaller(EagerCaller):
         return max(0.0, retry.when) if isinstance(retry.when, int | float) else 0.0
 
     def _send_away(self, message: Message, flight: Flight) -> bool:
-        room = self._cache.waiting_room
+        parked = self._cache.parked_calls
         headers: dict[str, Any] = {WAITED: flight.serial}
         if self._request.expires:  # the call has started in time, and waiting must not undo that
             headers |= {"expires": None, EXPIRES: self._request.expires}
         if self._crashes:
             headers[REDELIVERED] = True
         with self._cache.app.producer_or_acquire() as producer:
-            if room:
+            if parked:
                 recorder = Recorder(producer.channel)
                 message.publish(Producer(recorder), headers)
-                return recorder.envelope is not None and room.park(flight, recorder.envelope)
+                return recorder.envelope is not None and parked.park(flight, recorder.envelope)
             delay = min(max(flight.age / 4, _SHORTEST_DELAY), _LONGEST_DELAY)
             headers["eta"] = (datetime.now(UTC) + timedelta(seconds=delay)).isoformat()
             policy = self._cache.app.conf.task_publish_retry_policy

@@ -28,7 +28,7 @@ class Crashes:
         with suppress(CacheUnavailableError):
             server.call("SET", self._key, 0, "NX", "EX", _REMEMBERED_FOR)
             if server.call("INCR", self._key) >= _MOST_CRASHES:
-                self._store.counter.note(key.space, key.task, "crashed", "")
+                self._store.counter.note(key.namespace, key.task, "crashed", "")
                 raise WorkerKillerError(f"{key.task} is not run again: {REASONS['crashed']}.")
 
     def clear(self) -> None:

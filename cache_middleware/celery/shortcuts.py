@@ -77,7 +77,7 @@ class Shortcuts:
         conf, policy = cache.app.conf, pipeline.plan.policy
         self._has_result = not (task.ignore_result or isinstance(task.backend, DisabledBackend))
         # A follower that no worker sees gets a bare result: no event, no expiry, no extras.
-        self._may_follow = bool(cache.waiting_room and self._has_result) and not (
+        self._may_follow = bool(cache.parked_calls and self._has_result) and not (
             task.expires or conf.result_extended or conf.task_send_sent_event
         )
         routers = cache.app.amqp.router.routes
@@ -130,7 +130,7 @@ class Shortcuts:
         except Exception as error:
             if is_interruption(error):
                 raise
-            store.counter.count(key.space, key.task, found.outcome.value, -1)
+            store.counter.count(key.namespace, key.task, found.outcome.value, -1)
             return None
         result = self._finished(id, found.outcome, meta)
         return parent.add_trail(result) if parent else result
@@ -149,7 +149,7 @@ class Shortcuts:
             return None
         if not isinstance(key, Key):
             return None
-        workers_version = self._pipeline.store.roster.view().versions.get(plan.task, plan.version)
+        workers_version = self._pipeline.store.fleet.view().versions.get(plan.task, plan.version)
         return key if workers_version == plan.version else None
 
     def _write(self, key: Key, call: Call, id: str, answer: Answer, parent: Task | None) -> Meta:
@@ -171,7 +171,7 @@ class Shortcuts:
 
     def _follow(self, flight: Flight, publish: Callable[..., AsyncResult]) -> AsyncResult:
         """The call's whole message is saved, in case it has to run after all."""
-        room = self._cache.waiting_room
+        parked = self._cache.parked_calls
         with self._cache.app.producer_or_acquire() as producer:
             recorder = Recorder(producer.channel)
             # The option only keeps Celery from subscribing; the header is what a worker obeys.
@@ -179,6 +179,8 @@ class Shortcuts:
             id = publish(producer=Producer(recorder), ignore_result=True, headers=headers).id
             # A child's result names its parent, which only its message knows.
             plain_id = None if self._cache.app.current_worker_task else id
-            if not (room and recorder.envelope and room.park(flight, recorder.envelope, plain_id)):
+            if not (
+                parked and recorder.envelope and parked.park(flight, recorder.envelope, plain_id)
+            ):
                 recorder.publish_after_all()
         return FollowerResult(id, backend=self._task.backend, app=self._cache.app)

@@ -24,7 +24,7 @@ _FLIGHTS_PER_CLAIM = 50
 LOOK_AGAIN_AFTER = 0.5
 
 
-class WaitingRoom:
+class ParkedCalls:
     def __init__(self, broker: Address, keyspace: Keyspace, broker_prefix: str) -> None:
         self._server = Server(broker, _TIMEOUT)
         self._keyspace = keyspace
@@ -64,10 +64,10 @@ class WaitingRoom:
             pass
 
     def _flight(self, name: bytes) -> Flight:
-        space, task, call, variant, serial = json.loads(name)
-        return Flight(Key(self._keyspace.by_id(space), task, call, variant), serial)
+        namespace, task, call, variant, serial = json.loads(name)
+        return Flight(Key(self._keyspace.by_id(namespace), task, call, variant), serial)
 
 
 def _name(flight: Flight) -> str:
     key = flight.key
-    return json.dumps([key.space.id, key.task, key.call, key.variant, flight.serial])
+    return json.dumps([key.namespace.id, key.task, key.call, key.variant, flight.serial])

@@ -10,7 +10,7 @@ from celery import bootsteps, signals
 from cache_middleware.celery.results import ResultWriter
 from cache_middleware.celery.startup import checked_pipelines
 from cache_middleware.celery.versions import report_versions
-from cache_middleware.celery.waiting import LOOK_AGAIN_AFTER, WaitingRoom
+from cache_middleware.celery.waiting import LOOK_AGAIN_AFTER, ParkedCalls
 from cache_middleware.core.errors import CacheUnavailableError, warn_once
 from cache_middleware.store.caller import Flight
 from cache_middleware.store.lookup import Answer, count_served, peek
@@ -38,7 +38,7 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
         self._stopped, self._serving = threading.Event(), threading.Lock()
         self._announced_at = 0.0
         # Not in the thread: a child forked while it held a cached_property's lock would hang.
-        self._room, self._backend_server = self._cache.waiting_room, self._cache.backend_server
+        self._parked, self._backend_server = self._cache.parked_calls, self._cache.backend_server
         # Before any task runs, and before the fork, so that every child has the same versions.
         self._pipelines = checked_pipelines(worker.app)
         self._versions = {each.plan.task: each.plan.version for each in self._pipelines}
@@ -59,58 +59,58 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
     def _finish(self, **_: Any) -> None:
         """Steps stop before the pool does, but the followers of its last runs must not be left.
 
-        An autoscaler sees only the queues, and the next release may not know the waiting room.
+        An autoscaler sees only the queues, and the next release may not know the waiting parked.
         """
         self._stopped.set()
-        if self._room:
+        if self._parked:
             with self._serving:
-                self._serve_due(self._room)
+                self._serve_due(self._parked)
 
     def _run(self) -> None:
-        room = self._room
+        parked = self._room
         while not self._stopped.is_set():
             if time.monotonic() > self._announced_at + _ANNOUNCE_INTERVAL:
                 self._announce()
             with self._serving:
-                has_served = room and self._serve_due(room)
+                has_served = parked and self._serve_due(parked)
             if not has_served:
                 self._stopped.wait(LOOK_AGAIN_AFTER)
 
     def _announce(self) -> None:
         self._announced_at = time.monotonic()
         with suppress(CacheUnavailableError):
-            self._cache.store.roster.announce(self._announced)
+            self._cache.store.fleet.announce(self._announced)
 
-    def _serve_due(self, room: WaitingRoom) -> bool:
+    def _serve_due(self, parked: ParkedCalls) -> bool:
         try:
-            for flight, has_plain in room.await_due():
-                self._serve(room, flight, has_plain)
+            for flight, has_plain in parked.await_due():
+                self._serve(parked, flight, has_plain)
         except Exception as error:  # this thread must outlive anything
             warn_once(f"Followers wait until the broker is back: {type(error).__name__}.")
             return False
         return True
 
-    def _serve(self, room: WaitingRoom, flight: Flight, has_plain: bool) -> None:
+    def _serve(self, parked: ParkedCalls, flight: Flight, has_plain: bool) -> None:
         """Whatever goes wrong, a follower that goes through its queue again is still right."""
         try:
             found = peek(self._cache.store, flight, want_value=has_plain)
             if isinstance(found, Flight):
                 return
             if found and flight.key.task in self._versions:
-                self._answer(room, flight, found)
+                self._answer(parked, flight, found)
         except Exception as error:
             warn_once(f"Followers of {flight.key.task} are queued again: {type(error).__name__}.")
-        room.release(flight)
+        parked.release(flight)
 
-    def _answer(self, room: WaitingRoom, flight: Flight, answer: Answer) -> None:
+    def _answer(self, parked: ParkedCalls, flight: Flight, answer: Answer) -> None:
         from celery.worker.state import revoked  # callers need not import the worker
 
         writer = ResultWriter(self._cache.app.tasks[flight.key.task], self._backend_server)
         most = max(1, min(_FOLLOWERS_PER_BATCH, _BYTES_PER_BATCH // answer.size))
-        _, ids = room.dismiss(flight, [], [], most)
+        _, ids = parked.dismiss(flight, [], [], most)
         while ids:
             answered = [id for id in ids if id not in revoked]
             writer.write_awaited(answer, answered)
-            served, ids = room.dismiss(flight, answered, list({*ids} - {*answered}), most)
+            served, ids = parked.dismiss(flight, answered, list({*ids} - {*answered}), most)
             if served:
                 count_served(self._cache.store, flight, served)

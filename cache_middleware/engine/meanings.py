@@ -94,17 +94,17 @@ class SemanticCache:
         if decision and decision.is_served:
             _, stored, similarity = decision.candidate
             return Match(decision.value, similarity, stored, decision.reason)
-        self._store.counter.count(key.space, _NAME, "miss", credits=decision and {"refusal": 1})
+        self._store.counter.count(key.namespace, _NAME, "miss", credits=decision and {"refusal": 1})
         return None
 
     def invalidate(self, text: str, tenant: str | None = None) -> int:
         """Drop whatever `find` would give, and return the count. Raises CacheUnavailableError."""
         if (key := self._key(text, tenant)) is None:
             raise NoTenantError
-        dropped = upkeep.invalidate_call(self._store, key.space, key.call)
+        dropped = upkeep.invalidate_call(self._store, key.namespace, key.call)
         if split_prompt(text):
             self._prepare()
-            dropped += self._finder.forget(key.space, _SCOPE, text)
+            dropped += self._finder.forget(key.namespace, _SCOPE, text)
         return dropped
 
     def sweep(self) -> int:
@@ -134,7 +134,7 @@ class SemanticCache:
         try:
             return self._finder.query(key, _SCOPE, text) if split_prompt(text) else None
         except EmbeddingError as error:
-            self._store.counter.note(key.space, _NAME, "embedder", str(error))
+            self._store.counter.note(key.namespace, _NAME, "embedder", str(error))
             return None
 
     def _prepare(self) -> None:

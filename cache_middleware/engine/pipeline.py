@@ -87,7 +87,7 @@ class Pipeline:
         if (tenant := self._host.tenant()) is None:
             return Refusal("no_tenant")
         try:
-            if self.plan.task in self.store.roster.view().disabled:
+            if self.plan.task in self.store.fleet.view().disabled:
                 return Refusal("disabled")
             return self.plan.key(self.store.keyspace.of(tenant), tenant, passed)
         except EncodingError as error:
@@ -106,8 +106,8 @@ class Pipeline:
             with suppress(EncodingError):  # in this form it has never been cached
                 calls |= self.plan.calls_to_invalidate(tenant, args, kwargs)
                 keyable.append(self.plan.parameters.bind(args, kwargs))
-        space = self.store.keyspace.of(tenant)
-        dropped = sum(upkeep.invalidate_call(self.store, space, call) for call in calls)
+        namespace = self.store.keyspace.of(tenant)
+        dropped = sum(upkeep.invalidate_call(self.store, namespace, call) for call in calls)
         return dropped + (self.semantic.invalidate(tenant, keyable) if self.semantic else 0)
 
     def explain(self, call: Call) -> Explanation:
@@ -157,8 +157,8 @@ class Pipeline:
         return Explanation(outcome, reason, key.call, similarity, text)
 
     def _note_uncached(self, caller: Caller, refusal: Refusal) -> None:
-        space = self.store.keyspace.of(self._host.tenant())
-        note_uncached(self.store, space, self.plan.task, caller, refusal)
+        namespace = self.store.keyspace.of(self._host.tenant())
+        note_uncached(self.store, namespace, self.plan.task, caller, refusal)
 
     def _tenant(self) -> str:
         if (tenant := self._host.tenant()) is None:
@@ -185,7 +185,7 @@ class Pipeline:
                 return Product(value, is_private=True)
             is_wanted = not policy.cache_if or guarded("cache_if", _holds, policy.cache_if, value)
         except (OptionError, EncodingError) as error:
-            self.store.counter.note(key.space, self.plan.task, "bad_option", str(error))
+            self.store.counter.note(key.namespace, self.plan.task, "bad_option", str(error))
             return Product(value, is_private=True)
         return Product(value, policy.ttl if is_wanted else 0, dict(credits))
 

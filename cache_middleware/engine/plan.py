@@ -14,7 +14,7 @@ from cache_middleware.keys.digests import short_digest
 from cache_middleware.keys.fingerprint import fingerprint
 from cache_middleware.keys.signatures import signature_of
 from cache_middleware.semantic.policy import Semantic
-from cache_middleware.store.keyspace import Key, Space, tag_id
+from cache_middleware.store.keyspace import Key, Namespace, tag_id
 
 _MAX_TAGS = 16
 
@@ -53,10 +53,10 @@ class Plan:
         rules = type(policy).__name__, policy.ttl, policy.tags, filter_code
         return short_digest(code, self.parameters.defaults, rules)
 
-    def key(self, space: Space, tenant: str, passed: Arguments) -> Key:
+    def key(self, namespace: Namespace, tenant: str, passed: Arguments) -> Key:
         """Raises EncodingError or OptionError."""
         call = self.parameters.digest(tenant, self.task, passed)
-        return Key(space, self.task, call, self.variant(passed), self._tags(passed))
+        return Key(namespace, self.task, call, self.variant(passed), self._tags(passed))
 
     def variant(self, passed: Arguments) -> str:
         if (vary := self.policy.vary) is None:

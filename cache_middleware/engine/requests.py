@@ -43,7 +43,7 @@ class SingleFlightRequestCache:
         `tenant` defaults to that of the enclosing `with tenant(...)`.
         """
         tenant = context.tenant_or_current(tenant)
-        space, caller = self._store.keyspace.of(tenant), self._new_caller()
+        namespace, caller = self._store.keyspace.of(tenant), self._new_caller()
         try:
             call = digest(tenant, _NAME, key)
         except EncodingError as error:
@@ -51,10 +51,10 @@ class SingleFlightRequestCache:
         else:
             refusal = Refusal("no_tenant")
             if tenant is not None:
-                flight_key = Key(space, _NAME, call)
+                flight_key = Key(namespace, _NAME, call)
                 value: T = share(
                     self._store, flight_key, caller, function, lambda _: Product(function())
                 )
                 return value
-        note_uncached(self._store, space, _NAME, caller, refusal)
+        note_uncached(self._store, namespace, _NAME, caller, refusal)
         return function()

@@ -7,7 +7,7 @@ from cache_middleware.core import context
 from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.core.reasons import warn_uncached
 from cache_middleware.store.caller import Caller, Flight, Outcome
-from cache_middleware.store.keyspace import Key, Space
+from cache_middleware.store.keyspace import Key, Namespace
 from cache_middleware.store.lease import Lease, Product
 from cache_middleware.store.lookup import Answer, Failure, Offer, Refusal, look
 from cache_middleware.store.store import Store
@@ -42,14 +42,16 @@ def share(
                 raise
             return product.value
         case Refusal() as refusal:
-            note_uncached(store, key.space, key.task, caller, refusal)
+            note_uncached(store, key.namespace, key.task, caller, refusal)
             return body()
 
 
-def note_uncached(store: Store, space: Space, task: str, caller: Caller, refusal: Refusal) -> None:
+def note_uncached(
+    store: Store, namespace: Namespace, task: str, caller: Caller, refusal: Refusal
+) -> None:
     caller.outcome = Outcome.UNCACHED
     warn_uncached(task, *refusal)
-    store.counter.count(space, task, Outcome.UNCACHED.value, reason=refusal.reason)
+    store.counter.count(namespace, task, Outcome.UNCACHED.value, reason=refusal.reason)
 
 
 def _wait_for_turn(store: Store, key: Key, caller: Caller) -> Answer | Failure | Lease | Refusal:

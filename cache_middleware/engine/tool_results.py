@@ -71,7 +71,7 @@ class ToolResultCache:
     def invalidate(self, key: str) -> int:
         """Drop an entry and return 1, or 0 if there was none. Raises CacheUnavailableError."""
         parsed = self._parse(key)
-        return upkeep.invalidate_call(self._store, parsed.space, parsed.call)
+        return upkeep.invalidate_call(self._store, parsed.namespace, parsed.call)
 
     def sweep(self) -> int:
         """Drop what expiry has left behind, and return how many entries that was."""

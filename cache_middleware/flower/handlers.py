@@ -148,7 +148,7 @@ def _act(cache: TaskCache, action: str, raw_body: bytes) -> dict[str, Any]:
     if not body.get("all_tenants"):
         return invalidation.in_tenant(cache, actions.require_tenant(cache, name, id))
     actions.refuse_one_tenant(name, id)
-    return invalidation.in_each(cache, cache.store.spaces())
+    return invalidation.in_each(cache, cache.store.namespaces())
 
 
 def _parsed(raw_body: bytes, types: dict[str, type]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from cache_middleware.admin.savings import merged
 from cache_middleware.flower.snapshot import Snapshot
 from cache_middleware.prompt.usage import read_usage
 from cache_middleware.store.activity import OUTCOMES
-from cache_middleware.store.keyspace import Space
+from cache_middleware.store.keyspace import Namespace
 from cache_middleware.store.statistics import TenantRecord, summarize
 
 _PREFIX = "celery_cache_"
@@ -102,7 +102,7 @@ def _continues(old: TenantRecord, new: TenantRecord | None) -> bool:
 
 
 def _nameless(record: TenantRecord) -> TenantRecord:
-    return TenantRecord(Space("", ""), None, record.counters, 0, 0, 0, None, record.since)
+    return TenantRecord(Namespace("", ""), None, record.counters, 0, 0, 0, None, record.since)
 
 
 def _samples(record: TenantRecord) -> Samples:

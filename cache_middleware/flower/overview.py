@@ -47,7 +47,7 @@ def overview(
 ) -> dict[str, Any]:
     """`fleet` is None where the query names one tenant."""
     store, tenant = cache.store, find_tenant(cache, query.tenant, query.tenant_id)
-    snapshot = fleet or take_snapshot(store, [tenant.space] if tenant else [])
+    snapshot = fleet or take_snapshot(store, [tenant.namespace] if tenant else [])
     now, sweep = activity.server_time(store), activity.read_sweep(store)
     records, total = snapshot.records, snapshot.total
     flying = list(snapshot.flights)[:_FLYING_TENANTS]
@@ -55,7 +55,7 @@ def overview(
     recent = activity.read_recent(store, snapshot.active[:_ROWS], _ROWS)
     matching, matches = snapshot.matching, None
     if with_prompts:
-        latest = [records[space.id] for space in matching[:_MATCHING_TENANTS]]
+        latest = [records[namespace.id] for namespace in matching[:_MATCHING_TENANTS]]
         matches = details.match_rows(store, latest, query.kind, query.text, _ROWS)
     return {
         "now": now,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cache_middleware.admin.details import has_matches
 from cache_middleware.admin.savings import Row, is_known, merged, tenant_row
 from cache_middleware.store import activity
-from cache_middleware.store.keyspace import Space
+from cache_middleware.store.keyspace import Namespace
 from cache_middleware.store.statistics import TenantRecord, read_tenants
 from cache_middleware.store.store import Store
 
@@ -22,9 +22,9 @@ class Snapshot:
     total: TenantRecord
     tenants: list[Row]
     minutes: dict[int, dict[str, int]]
-    flights: dict[Space, int]
-    active: list[Space]  # the tenant with the latest call first
-    matching: list[Space]  # those of them that have matched by meaning
+    flights: dict[Namespace, int]
+    active: list[Namespace]  # the tenant with the latest call first
+    matching: list[Namespace]  # those of them that have matched by meaning
     disabled: frozenset[str]
     sweep: activity.Sweep | None
 
@@ -33,15 +33,19 @@ class Snapshot:
         return time.monotonic() - self.started
 
 
-def take_snapshot(store: Store, spaces: Iterable[Space] | None = None) -> Snapshot:
-    """Of all tenants, unless `spaces` names some."""
+def take_snapshot(store: Store, namespaces: Iterable[Namespace] | None = None) -> Snapshot:
+    """Of all tenants, unless `namespaces` names some."""
     started = time.monotonic()
     # Read first, so that a purge during the reading leaves the snapshot out of date.
     purge_mark, now = activity.read_purge_mark(store), activity.server_time(store)
-    records = [*filter(is_known, read_tenants(store, store.spaces() if spaces is None else spaces))]
-    pulses = list(activity.read_pulses(store, (record.space for record in records), now))
-    by_id = {record.space.id: record for record in records}
-    active = [pulse.space for pulse in sorted(pulses, key=lambda pulse: -pulse.last_call)]
+    records = [
+        *filter(
+            is_known, read_tenants(store, store.namespaces() if namespaces is None else namespaces)
+        )
+    ]
+    pulses = list(activity.read_pulses(store, (record.namespace for record in records), now))
+    by_id = {record.namespace.id: record for record in records}
+    active = [pulse.namespace for pulse in sorted(pulses, key=lambda pulse: -pulse.last_call)]
     return Snapshot(
         at=now,
         started=started,
@@ -50,9 +54,9 @@ def take_snapshot(store: Store, spaces: Iterable[Space] | None = None) -> Snapsh
         total=merged(records),
         tenants=[tenant_row(record) for record in records],
         minutes=activity.calls_by_minute((pulse.ring for pulse in pulses), now),
-        flights={pulse.space: pulse.flights for pulse in pulses if pulse.flights},
+        flights={pulse.namespace: pulse.flights for pulse in pulses if pulse.flights},
         active=active,
-        matching=[space for space in active if has_matches(by_id[space.id])],
+        matching=[namespace for namespace in active if has_matches(by_id[namespace.id])],
         disabled=activity.read_disabled(store),
         sweep=activity.read_sweep(store),
         seconds=time.monotonic() - started,

@@ -78,8 +78,8 @@ class Exchange:
         if host and (tenant := host.tenant()) is not None:
             prefixes = worth_warming(self.request, self._target, str(endpoint))
             if prefixes:
-                space = host.store.keyspace.of(tenant)
-                with WarmUp(host.store, space, prefixes, self._max_wait) as warm_up:
+                namespace = host.store.keyspace.of(tenant)
+                with WarmUp(host.store, namespace, prefixes, self._max_wait) as warm_up:
                     yield warm_up.pauses()
                 return
         yield iter(())

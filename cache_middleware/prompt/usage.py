@@ -41,9 +41,9 @@ class Usage:
 
 
 def list_usage(store: Store, tenant: str | None = None, task: str | None = None) -> list[Usage]:
-    spaces = store.spaces() if tenant is None else [store.keyspace.of(tenant)]
+    namespaces = store.namespaces() if tenant is None else [store.keyspace.of(tenant)]
     return [
-        usage for usage in read_usage(read_tenants(store, spaces)) if task in (None, usage.task)
+        usage for usage in read_usage(read_tenants(store, namespaces)) if task in (None, usage.task)
     ]
 
 
@@ -82,7 +82,7 @@ class Meter:
 
     def __init__(self, run: Run, model: str, price: Price | None) -> None:
         self._run, self._model, self._price = run, model[:_MAX_MODEL_NAME_LENGTH], price
-        self._space = run.host.store.keyspace.of(run.host.tenant())
+        self._namespace = run.host.store.keyspace.of(run.host.tenant())
         self._tally = Tally()
         self._counted: dict[str, int] = {}
 
@@ -93,7 +93,7 @@ class Meter:
             return False
         spent, avoidable = self._amounts(tokens)
         counter, leads = self._run.host.store.counter, self._run.credits is not None
-        counter.add(self._space, self._run.task, self._increase(spent), leads=leads)
+        counter.add(self._namespace, self._run.task, self._increase(spent), leads=leads)
         if self._run.credits is not None:
             self._run.credits.update(self._increase(avoidable))
         return True

@@ -12,7 +12,7 @@ from typing import Self
 from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.prompt.prefixes import Prefix
 from cache_middleware.store.caller import Caller, Flight
-from cache_middleware.store.keyspace import Key, Space
+from cache_middleware.store.keyspace import Key, Namespace
 from cache_middleware.store.lease import Lease
 from cache_middleware.store.lookup import look
 from cache_middleware.store.scripts import Script
@@ -28,8 +28,10 @@ _LEASE_SECONDS = 3
 class WarmUp:
     """Surrounds one provider call, up to the start of its response. It never raises."""
 
-    def __init__(self, store: Store, space: Space, prefixes: list[Prefix], max_wait: float) -> None:
-        self._store, self._space, self._prefixes = store, space, prefixes
+    def __init__(
+        self, store: Store, namespace: Namespace, prefixes: list[Prefix], max_wait: float
+    ) -> None:
+        self._store, self._namespace, self._prefixes = store, namespace, prefixes
         self._max_wait = max_wait
         self._lease: Lease | None = None
 
@@ -53,7 +55,7 @@ class WarmUp:
             # A new leader asks once more: the one before may have just ended its flight.
             while (cold := self._first_cold()) and not self._leads(cold):
                 self._step_down()
-                found = look(self._store, Key(self._space, FLIGHT_NAME, cold), caller)
+                found = look(self._store, Key(self._namespace, FLIGHT_NAME, cold), caller)
                 if isinstance(found, Lease):
                     self._lease = found
                     continue
@@ -69,7 +71,9 @@ class WarmUp:
                 self._step_down()
 
     def _first_cold(self, sent: bool = False) -> str | None:
-        [digest] = self._store.run(_WARM, self._space, {"prefixes": self._prefixes, "sent": sent})
+        [digest] = self._store.run(
+            _WARM, self._namespace, {"prefixes": self._prefixes, "sent": sent}
+        )
         return digest.decode() if digest else None
 
     def _leads(self, digest: str) -> bool:

@@ -10,7 +10,7 @@ from cache_middleware.semantic.embedding.embedder import Embedder, EmbeddingErro
 from cache_middleware.semantic.index.codes import Probe
 from cache_middleware.semantic.index.search import Candidate, Index, Partition, model_id
 from cache_middleware.semantic.matching import Matcher, Verify
-from cache_middleware.store.keyspace import Key, Space
+from cache_middleware.store.keyspace import Key, Namespace
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.store import Store
 
@@ -55,7 +55,7 @@ class Finder:
     def query(self, key: Key, scope: str, text: str) -> Query:
         """Raises EmbeddingError."""
         probe, model = self._embed(text)
-        return Query(key, Partition.of(key.space, scope, model, key.variant, *key.tags), probe)
+        return Query(key, Partition.of(key.namespace, scope, model, key.variant, *key.tags), probe)
 
     def decide(self, query: Query, *, counts_hit: bool = False) -> Decision | None:
         """None where no stored text is near."""
@@ -71,13 +71,13 @@ class Finder:
             self._index.drop(query.partition, [candidate])  # so that it hides no other
         return None
 
-    def forget(self, space: Space, scope: str, text: str) -> int:
+    def forget(self, namespace: Namespace, scope: str, text: str) -> int:
         """Drop what would answer `text` in any partition of a scope, and return the count.
 
         A partition that this process cannot judge, for want of its model, goes whole.
         """
-        index, dropped = Index(self._store, insist=True), 0
-        partitions = list(index.partitions(space, scope))
+        index, dropped = Index(self._store, ignore_breaker=True), 0
+        partitions = list(index.partitions(namespace, scope))
         try:
             embedded = self._embed(text) if partitions else None
         except EmbeddingError:
@@ -102,16 +102,16 @@ class Finder:
 
     def _fetch(self, query: Query, candidate: Candidate, counts_hit: bool) -> list[Any]:
         """The entry's value, or nothing where nothing vouches for it or it cannot be read."""
-        store, space, task = self._store, query.key.space, query.key.task
+        store, namespace, task = self._store, query.key.namespace, query.key.task
         args = {"serial": candidate.serial, "task": task, "is_served": counts_hit}
-        found = store.run(_FETCH, space, args)
+        found = store.run(_FETCH, namespace, args)
         try:
-            if found and (stored := store.download(space, *found)) is not None:
+            if found and (stored := store.download(namespace, *found)) is not None:
                 return [codec.decode(stored)]
         except DecodingError as error:
-            store.counter.note(space, task, "corrupt", str(error))
+            store.counter.note(namespace, task, "corrupt", str(error))
         if found and counts_hit:
-            store.counter.count(space, task, "semantic_hit", -1)
+            store.counter.count(namespace, task, "semantic_hit", -1)
         return []
 
 

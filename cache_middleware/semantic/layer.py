@@ -65,10 +65,10 @@ class SemanticLayer:
     def invalidate(self, tenant: str, forms: list[Arguments]) -> int:
         """Fence the scope's running flights, then drop what would answer by meaning."""
         splits = (self._split(tenant, passed, omit) for passed in forms for omit in (True, False))
-        space, dropped = self._store.keyspace.of(tenant), 0
+        namespace, dropped = self._store.keyspace.of(tenant), 0
         for scope, text in {split for split in splits if split}:
-            upkeep.invalidate_tag(self._store, space, scope)
-            dropped += self._finder.forget(space, scope, text)
+            upkeep.invalidate_tag(self._store, namespace, scope)
+            dropped += self._finder.forget(namespace, scope, text)
         return dropped
 
     def _serve(
@@ -89,7 +89,7 @@ class SemanticLayer:
     ) -> None:
         source, stored_text, similarity = decision.candidate
         match = query.probe.text, stored_text, similarity, decision.reason
-        record = MatchRecord(kind, query.key.space, query.key.task, *match)
+        record = MatchRecord(kind, query.key.namespace, query.key.task, *match)
         if answers:
             record = record._replace(answer=answers[0], stored_answer=answers[1])
         keep_record(self._store, record, source, flight)
@@ -113,7 +113,7 @@ class SemanticLayer:
 
     def _enlist(self, query: Query, flight: str) -> bool:
         args = {"serial": flight, "scope": query.partition.scope}
-        return bool(self._store.run(_ENLIST, query.key.space, args)[0])
+        return bool(self._store.run(_ENLIST, query.key.namespace, args)[0])
 
     @contextmanager
     def _never_failing(self, key: Key) -> Iterator[None]:
@@ -122,8 +122,8 @@ class SemanticLayer:
         except CacheUnavailableError:
             pass  # the end of the flight meets it too, and reports it
         except EmbeddingError as error:
-            self._store.counter.note(key.space, key.task, "embedder", str(error))
+            self._store.counter.note(key.namespace, key.task, "embedder", str(error))
         except Exception as error:
             if is_interruption(error):
                 raise
-            self._store.counter.note(key.space, key.task, "matching", type(error).__name__)
+            self._store.counter.note(key.namespace, key.task, "matching", type(error).__name__)

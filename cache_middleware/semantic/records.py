@@ -11,7 +11,7 @@ import msgpack
 
 from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.store.batches import read_each
-from cache_middleware.store.keyspace import Space
+from cache_middleware.store.keyspace import Namespace
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.store import Store
 
@@ -45,7 +45,7 @@ class MatchRecord(NamedTuple):
     """Texts and answers are excerpts of at most 1,000 bytes."""
 
     kind: Kind
-    space: Space
+    namespace: Namespace
     task: str
     text: str  # what was asked
     stored_text: str
@@ -69,30 +69,32 @@ def keep_record(store: Store, record: MatchRecord, source: str, flight: str) -> 
         packed = msgpack.packb(fields, unicode_errors="replace")
     args = {"task": record.task, "kind": record.kind, "source": source, "serial": flight}
     with suppress(CacheUnavailableError):
-        store.run(_RECORD, record.space, args | KINDS[record.kind]._asdict(), packed)
+        store.run(_RECORD, record.namespace, args | KINDS[record.kind]._asdict(), packed)
 
 
 def read_records(
-    store: Store, spaces: Iterable[Space], kinds: Iterable[Kind] = KINDS, most: int = 100
+    store: Store, namespaces: Iterable[Namespace], kinds: Iterable[Kind] = KINDS, most: int = 100
 ) -> list[MatchRecord]:
     """The `most` latest records of these tenants, newest first."""
     kinds = list(kinds)
     peeks = [("LINDEX", f"matches:{kind}", 0) for kind in kinds]
     newest = (
-        (_moment(packed), kind, space)
-        for space, replies in read_each(store, spaces, *peeks)
+        (_moment(packed), kind, namespace)
+        for namespace, replies in read_each(store, namespaces, *peeks)
         for kind, packed in zip(kinds, replies, strict=True)
         if packed
     )
     lists = heapq.nlargest(most, newest)  # no other list can hold one of the latest
     records = []
     for kind in kinds:
-        chosen = [space for _, its_kind, space in lists if its_kind == kind]
-        for space, [reply] in read_each(store, chosen, ("LRANGE", f"matches:{kind}", 0, most - 1)):
+        chosen = [namespace for _, its_kind, namespace in lists if its_kind == kind]
+        for namespace, [reply] in read_each(
+            store, chosen, ("LRANGE", f"matches:{kind}", 0, most - 1)
+        ):
             for packed in reply or ():
                 with suppress(ValueError, TypeError):  # not a record
                     call, _, fields = packed[8:].partition(b"\0")
-                    record = MatchRecord(kind, space, *msgpack.unpackb(fields))
+                    record = MatchRecord(kind, namespace, *msgpack.unpackb(fields))
                     records.append(record._replace(call=call.decode(), at=_moment(packed)))
     return heapq.nlargest(most, records, key=lambda record: record.at)
 

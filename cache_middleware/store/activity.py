@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgpack
 
 from cache_middleware.store.batches import read_each
-from cache_middleware.store.keyspace import Space
+from cache_middleware.store.keyspace import Namespace
 from cache_middleware.store.store import Store
 
 OUTCOMES = ("hit", "semantic_hit", "shared", "miss", "uncached")
@@ -20,7 +20,7 @@ MINUTES = 60
 class Pulse(NamedTuple):
     """Enough about a tenant to tell whether its details are worth reading."""
 
-    space: Space
+    namespace: Namespace
     ring: bytes
     flights: int
     last_call: float
@@ -60,11 +60,11 @@ def server_time(store: Store) -> float:
     return float(seconds + micros / 1e6)
 
 
-def read_pulses(store: Store, spaces: Iterable[Space], now: float) -> Iterator[Pulse]:
+def read_pulses(store: Store, namespaces: Iterable[Namespace], now: float) -> Iterator[Pulse]:
     commands = ("GET", "minutes"), ("ZCOUNT", "flights", now * 1000, "inf"), ("LINDEX", "recent", 0)
-    for space, (ring, flights, latest) in read_each(store, spaces, *commands):
-        call = _recent_call(space, latest)
-        yield Pulse(space, ring or b"", flights or 0, call.at if call else 0)
+    for namespace, (ring, flights, latest) in read_each(store, namespaces, *commands):
+        call = _recent_call(namespace, latest)
+        yield Pulse(namespace, ring or b"", flights or 0, call.at if call else 0)
 
 
 def calls_by_minute(rings: Iterable[bytes], now: float) -> dict[int, dict[str, int]]:
@@ -83,24 +83,26 @@ def calls_by_minute(rings: Iterable[bytes], now: float) -> dict[int, dict[str, i
     return calls
 
 
-def read_recent(store: Store, spaces: Iterable[Space], most: int) -> list[RecentCall]:
+def read_recent(store: Store, namespaces: Iterable[Namespace], most: int) -> list[RecentCall]:
     """Newest first."""
-    lists = read_each(store, spaces, ("LRANGE", "recent", 0, most - 1))
-    calls = (_recent_call(space, packed) for space, [recent] in lists for packed in recent or ())
+    lists = read_each(store, namespaces, ("LRANGE", "recent", 0, most - 1))
+    calls = (
+        _recent_call(namespace, packed) for namespace, [recent] in lists for packed in recent or ()
+    )
     return sorted(filter(None, calls), key=lambda call: -call.at)[:most]
 
 
-def read_flights(store: Store, spaces: Iterable[Space], now: float) -> list[RunningFlight]:
+def read_flights(store: Store, namespaces: Iterable[Namespace], now: float) -> list[RunningFlight]:
     """The flights whose lease is held: those with most followers first, then the oldest."""
     flights = []
-    leased = read_each(store, spaces, ("ZRANGEBYSCORE", "flights", now * 1000, "inf"))
-    for space, [serials] in leased:
-        rows = store.server.call("HMGET", space.prefix + "book", *serials) if serials else ()
+    leased = read_each(store, namespaces, ("ZRANGEBYSCORE", "flights", now * 1000, "inf"))
+    for namespace, [serials] in leased:
+        rows = store.server.call("HMGET", namespace.prefix + "book", *serials) if serials else ()
         for serial, row in zip(serials or (), map(_unpacked, rows), strict=True):
             if isinstance(row, dict) and "size" not in row:  # or it has just finished
                 flight = RunningFlight(
                     started=int(serial) / 1e6,
-                    tenant_id=space.id,
+                    tenant_id=namespace.id,
                     task=row["task"],
                     key=row["call"],
                     followers=row.get("followers", 0),
@@ -117,7 +119,7 @@ def read_sweep(store: Store) -> Sweep | None:
 
 
 def read_disabled(store: Store) -> frozenset[str]:
-    """Unlike the roster's view, never a second old."""
+    """Unlike the fleet's view, never a second old."""
     tasks = store.server.call("SMEMBERS", store.keyspace.fleet + "disabled")
     return frozenset(task.decode(errors="replace") for task in tasks)
 
@@ -128,11 +130,11 @@ def read_purge_mark(store: Store) -> bytes | None:
     return mark
 
 
-def _recent_call(space: Space, packed: bytes | None) -> RecentCall | None:
+def _recent_call(namespace: Namespace, packed: bytes | None) -> RecentCall | None:
     match _unpacked(packed):
         case [int(at), task, outcome, calls, place, key, reason, *_]:
             optional = place or None, key or None, reason or None
-            return RecentCall(at / 1000, space.id, task, outcome, calls, *optional)
+            return RecentCall(at / 1000, namespace.id, task, outcome, calls, *optional)
     return None
 
 

@@ -9,7 +9,7 @@ from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.core.forks import restart_after_fork
 from cache_middleware.core.reasons import warn_uncached
 from cache_middleware.store.breaker import Breaker
-from cache_middleware.store.keyspace import Space
+from cache_middleware.store.keyspace import Namespace
 from cache_middleware.store.scripts import Script
 
 _COUNT = Script("store/count", when_full=True)
@@ -17,18 +17,20 @@ _MAX_OWED = 10_000
 
 
 class Counter:
-    def __init__(self, run: Callable[[Script, Space, dict[str, Any]], Any], breaker: Breaker):
+    def __init__(self, run: Callable[[Script, Namespace, dict[str, Any]], Any], breaker: Breaker):
         self._run = run
         self.start_anew()
         breaker.on_recovery.append(self._pay)
         restart_after_fork(self)
 
     def start_anew(self) -> None:
-        self._owed: collections.Counter[tuple[Space, str, str, str | None]] = collections.Counter()
+        self._owed: collections.Counter[tuple[Namespace, str, str, str | None]] = (
+            collections.Counter()
+        )
 
     def count(
         self,
-        space: Space,
+        namespace: Namespace,
         task: str,
         outcome: str,
         amount: int = 1,
@@ -39,25 +41,25 @@ class Counter:
         """Calls that the server cannot be told about are counted when it is back."""
         args = {"task": task, "outcome": outcome, "amount": amount, "reason": reason}
         try:
-            self._run(_COUNT, space, args | {"credits": credits})
+            self._run(_COUNT, namespace, args | {"credits": credits})
         except CacheUnavailableError:
-            debt = space, task, outcome, reason
+            debt = namespace, task, outcome, reason
             if debt in self._owed or len(self._owed) < _MAX_OWED:
                 self._owed[debt] += amount
 
     def add(
-        self, space: Space, task: str, counters: Mapping[str, int], *, leads: bool = False
+        self, namespace: Namespace, task: str, counters: Mapping[str, int], *, leads: bool = False
     ) -> None:
         """Add to counters that are not outcomes, such as tokens. `leads`: from within a flight."""
         with suppress(CacheUnavailableError):
-            self._run(_COUNT, space, {"task": task, "counters": counters, "leads": leads})
+            self._run(_COUNT, namespace, {"task": task, "counters": counters, "leads": leads})
 
-    def note(self, space: Space, task: str, reason: str, detail: str) -> None:
+    def note(self, namespace: Namespace, task: str, reason: str, detail: str) -> None:
         """Warn of a fault that left a call an ordinary miss, and count it under `uncached` too."""
         warn_uncached(task, reason, detail)
-        self.add(space, task, {"uncached": 1, "counted_twice": 1, f"reason:{reason}": 1})
+        self.add(namespace, task, {"uncached": 1, "counted_twice": 1, f"reason:{reason}": 1})
 
     def _pay(self) -> None:
         owed, self._owed = self._owed, collections.Counter()
-        for (space, task, outcome, reason), amount in list(owed.items()):
-            self.count(space, task, outcome, amount, reason=reason)
+        for (namespace, task, outcome, reason), amount in list(owed.items()):
+            self.count(namespace, task, outcome, amount, reason=reason)

@@ -26,29 +26,29 @@ def put(store: Store, key: Key, value: Any, ttl: float, meaning: Meaning | None 
     """Whether the value was stored. If not, the one that it should replace goes too."""
     token, detail = new_token(), ""
     try:
-        upload = store.upload(key.space, token, codec.encode(value), to_ms(ttl))
+        upload = store.upload(key.namespace, token, codec.encode(value), to_ms(ttl))
         reason = upload.refusal
         if not reason:
             args = key.args() | store.quota_args | (meaning.args() if meaning else {})
             args |= {"token": token, "ttl": to_ms(ttl), "large": upload.large}
             blobs = upload.inline, meaning.blob if meaning else b""
-            refusal, is_over = store.run(_PUT, key.space, args, *blobs)
+            refusal, is_over = store.run(_PUT, key.namespace, args, *blobs)
             reason = refusal and refusal.decode()
             if is_over:
-                store.tidy(key.space)
+                store.tidy(key.namespace)
     except EncodingError as error:
         reason, detail = "bad_result", str(error)
     except CacheUnavailableError as error:
         reason, detail = "unavailable", str(error)
     if reason:
         warn_uncached(key.task, reason, detail)
-        store.counter.count(key.space, key.task, "uncached", reason=reason)
+        store.counter.count(key.namespace, key.task, "uncached", reason=reason)
         if not store.server.breaker.cause:
             with suppress(CacheUnavailableError):
-                invalidate_call(store, key.space, key.call)
+                invalidate_call(store, key.namespace, key.call)
     return not reason
 
 
 def inspect_call(store: Store, key: Key) -> Inspection:
-    ms_left, followers, others = store.run(_INSPECT, key.space, key.args(), insist=True)
+    ms_left, followers, others = store.run(_INSPECT, key.namespace, key.args(), ignore_breaker=True)
     return Inspection(ms_left and ms_left / 1000, followers, others)

@@ -1,4 +1,4 @@
-"""Where things live. The names below a tenant's space are listed in lua/space.lua."""
+"""Where things live. The names below a tenant's namespace are listed in lua/namespace.lua."""
 
 from functools import lru_cache
 from hashlib import sha256
@@ -14,7 +14,7 @@ NO_TENANT_ID = "none"
 _SHOWN_NAME_LENGTH = 200
 
 
-class Space(NamedTuple):
+class Namespace(NamedTuple):
     """One tenant's part of the keyspace."""
 
     id: str
@@ -29,7 +29,7 @@ class Key(NamedTuple):
     digests the version and the value of `vary`.
     """
 
-    space: Space
+    namespace: Namespace
     task: str
     call: str
     variant: str = "-"
@@ -45,14 +45,14 @@ class Keyspace:
         self.fleet = self.root + "{fleet}:"
         self.of = lru_cache(maxsize=16_384)(self._of)
 
-    def _of(self, tenant: str | None) -> Space:
+    def _of(self, tenant: str | None) -> Namespace:
         if tenant is None:
             return self.by_id(NO_TENANT_ID)
         shown = tenant[:_SHOWN_NAME_LENGTH].encode(errors="replace").decode()
         return self.by_id(_digest(tenant))._replace(name=shown)
 
-    def by_id(self, id: str) -> Space:
-        return Space(id, f"{self.root}{{{id}}}:")
+    def by_id(self, id: str) -> Namespace:
+        return Namespace(id, f"{self.root}{{{id}}}:")
 
 
 def tag_id(kind: str, name: str) -> str:

@@ -43,7 +43,7 @@ class Lease:
         args = {"serial": self.flight.serial, "token": self._token, "lease": to_ms(self.seconds)}
         if back_off is not None:
             args["back_off"] = to_ms(back_off)
-        return bool(self._store.run(_RENEW, self.flight.key.space, args)[0])
+        return bool(self._store.run(_RENEW, self.flight.key.namespace, args)[0])
 
     def finish(self, product: Product) -> None:
         if self._backs_off(None):
@@ -98,7 +98,9 @@ class Lease:
         caller.outcome = Outcome.SEMANTIC_HIT if args.get("source") else Outcome.MISS
         args = {"ttl": 0, "refusal": None} | args
         try:
-            upload = store.upload(key.space, self._token, value, args["ttl"]) if value else Upload()
+            upload = (
+                store.upload(key.namespace, self._token, value, args["ttl"]) if value else Upload()
+            )
             args |= {
                 **key.args(),
                 **store.quota_args,
@@ -113,10 +115,10 @@ class Lease:
                 "refresh": caller.refresh,
             }
             blobs = upload.inline, meaning.blob if meaning else b""
-            followers, refusal, is_over = store.run(_FINISH, key.space, args, *blobs)
+            followers, refusal, is_over = store.run(_FINISH, key.namespace, args, *blobs)
         except CacheUnavailableError as error:
             if not caller.quiet:
-                store.counter.count(key.space, key.task, "uncached", reason="unavailable")
+                store.counter.count(key.namespace, key.task, "uncached", reason="unavailable")
             followers, refusal, is_over, detail = 0, b"unavailable", False, str(error)
         finally:
             renewer.release(self)
@@ -127,4 +129,4 @@ class Lease:
             warn_uncached(key.task, refusal.decode(), detail)
         if is_over:
             with suppress(CacheUnavailableError):
-                store.tidy(key.space)
+                store.tidy(key.namespace)

@@ -76,16 +76,16 @@ def look(
         args["offer"] = offer.entry, offer.redis_key, offer.expiry
 
     while True:
-        kind, *details = store.run(_LOOK, key.space, args, offer.data if offer else b"")
+        kind, *details = store.run(_LOOK, key.namespace, args, offer.data if offer else b"")
         if kind not in _VALUES:
             break
         serial, token, value = details
-        stored = store.download(key.space, token, value)
+        stored = store.download(key.namespace, token, value)
         try:
             if stored is not None:
                 return Answer(codec.decode(stored), _VALUES[kind], len(stored), token)
         except DecodingError as error:
-            store.counter.note(key.space, key.task, "corrupt", str(error))
+            store.counter.note(key.namespace, key.task, "corrupt", str(error))
         args |= {"distrust": serial, "take_back": kind}
 
     if kind == b"taken":
@@ -103,11 +103,11 @@ def look(
 def peek(store: Store, flight: Flight, *, want_value: bool) -> Answer | Flight | None:
     """A flight's value, the flight while it runs, or None: its followers must look themselves."""
     args = flight.key.args() | {"serial": flight.serial, "want_value": want_value}
-    kind, *details = store.run(_PEEK, flight.key.space, args)
+    kind, *details = store.run(_PEEK, flight.key.namespace, args)
     if kind == b"running":
         return flight
     try:
-        stored = store.download(flight.key.space, *details) if details else None
+        stored = store.download(flight.key.namespace, *details) if details else None
         return (
             Answer(codec.decode(stored), Outcome.SHARED, len(stored), details[0])
             if stored
@@ -120,13 +120,13 @@ def peek(store: Store, flight: Flight, *, want_value: bool) -> Answer | Flight |
 def count_served(store: Store, flight: Flight, followers: int) -> None:
     """Count the followers that were given the value from `peek`."""
     args = flight.key.args() | {"serial": flight.serial, "followers": followers, "place": "caller"}
-    store.run(_SERVED, flight.key.space, args)
+    store.run(_SERVED, flight.key.namespace, args)
 
 
 def _failure(store: Store, key: Key, token: bytes, value: bytes | int) -> Failure | Refusal:
     try:
-        error = rebuild_error(store.download(key.space, token, value) or b"")
+        error = rebuild_error(store.download(key.namespace, token, value) or b"")
     except DecodingError as problem:
         return Refusal("unshared", str(problem))
-    store.counter.count(key.space, key.task, Outcome.SHARED.value)
+    store.counter.count(key.namespace, key.task, Outcome.SHARED.value)
     return Failure(error)

@@ -23,7 +23,7 @@ _OUTAGES = (exceptions.ReadOnlyError, exceptions.ClusterDownError, exceptions.Ma
 _PROBE = "#!lua flags=allow-oom\nreturn 1"
 
 # Chooses keys of the same tenant to read, while the server runs a script.
-Sequel = Callable[[], list[str]]
+KeysToRead = Callable[[], list[str]]
 
 
 class Server:
@@ -48,26 +48,28 @@ class Server:
         key: str | bytes,
         args: Mapping[str, Any],
         *blobs: bytes,
-        insist: bool = False,
-        then: Sequel | None = None,
+        ignore_breaker: bool = False,
+        then: KeysToRead | None = None,
     ) -> Any:
         """The script gets `key` as KEYS[1], `args` packed as ARGV[1], and then the blobs."""
         packer = msgpack.Packer(use_bin_type=False, unicode_errors="replace", buf_size=512)
         tail = (1, key, packer.pack(args), *blobs)
         try:
-            return self.call("EVALSHA", script.sha, *tail, insist=insist, then=then)
+            return self.call("EVALSHA", script.sha, *tail, ignore_breaker=ignore_breaker, then=then)
         except CacheUnavailableError as error:
             if not isinstance(error.__cause__, exceptions.NoScriptError):
                 raise
-        return self.call("EVAL", script.source, *tail, insist=insist, then=then)
+        return self.call("EVAL", script.source, *tail, ignore_breaker=ignore_breaker, then=then)
 
-    def call(self, *command: Any, insist: bool = False, then: Sequel | None = None) -> Any:
-        """With `insist`, try even while the breaker is open.
+    def call(
+        self, *command: Any, ignore_breaker: bool = False, then: KeysToRead | None = None
+    ) -> Any:
+        """With `ignore_breaker`, try even while the breaker is open.
 
         The keys from `then` are read in the same round trip. If there are any, the list of their
         values is appended to the reply.
         """
-        if not insist:
+        if not ignore_breaker:
             self.breaker.check()
         try:
             client = self._client or self._connect()
@@ -87,7 +89,7 @@ class Server:
         except _FAILURES as error:
             raise self._failure(error) from error
 
-    def _exchange(self, client: Redis, command: tuple[Any, ...], then: Sequel | None) -> Any:
+    def _exchange(self, client: Redis, command: tuple[Any, ...], then: KeysToRead | None) -> Any:
         """Uses a bare connection: the client's layers cost more than the round trip itself."""
         packed = hiredis.pack_command(command)
         idle = self._idle  # a connection from before start_anew must not join the new ones
@@ -125,7 +127,7 @@ class Server:
         return client
 
     def _probe(self) -> None:
-        self.call("EVAL", _PROBE, len(self._failed_key), *self._failed_key, insist=True)
+        self.call("EVAL", _PROBE, len(self._failed_key), *self._failed_key, ignore_breaker=True)
 
     def _failure(self, error: BaseException) -> CacheUnavailableError:
         cause = f"{type(error).__name__}: {error}"

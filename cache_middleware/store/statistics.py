@@ -7,7 +7,7 @@ from itertools import compress
 from typing import Any
 
 from cache_middleware.store.batches import read_each
-from cache_middleware.store.keyspace import NO_TENANT_ID, Space
+from cache_middleware.store.keyspace import NO_TENANT_ID, Namespace
 from cache_middleware.store.store import Store
 
 
@@ -42,7 +42,7 @@ class Stats(Mapping[str, Any]):
 
 @dataclass(frozen=True)
 class TenantRecord:
-    space: Space
+    namespace: Namespace
     name: str | None  # None for the calls that had no tenant
     counters: dict[str, Counter[str]]  # by task
     entries: int
@@ -55,8 +55,8 @@ class TenantRecord:
 
 def read_stats(store: Store, tenant: str | None = None, task: str | None = None) -> Stats:
     """One tenant's statistics, or with None the sum over all."""
-    spaces = store.spaces() if tenant is None else [store.keyspace.of(tenant)]
-    return summarize(read_tenants(store, spaces), task)
+    namespaces = store.namespaces() if tenant is None else [store.keyspace.of(tenant)]
+    return summarize(read_tenants(store, namespaces), task)
 
 
 def summarize(records: Iterable[TenantRecord], task: str | None = None) -> Stats:
@@ -84,28 +84,28 @@ def summarize(records: Iterable[TenantRecord], task: str | None = None) -> Stats
     )
 
 
-def read_tenants(store: Store, spaces: Iterable[Space]) -> Iterator[TenantRecord]:
+def read_tenants(store: Store, namespaces: Iterable[Namespace]) -> Iterator[TenantRecord]:
     commands = (
         ("HGETALL", "stats"),
         ("HMGET", "book", "entries", "bytes"),
         ("HMGET", "quota", "bytes", "entries", "name"),
     )
-    for space, (stats, use, quota) in read_each(store, spaces, *commands):
-        yield _record(store, space, stats or {}, use or [0, 0], quota or [None] * 3)
+    for namespace, (stats, use, quota) in read_each(store, namespaces, *commands):
+        yield _record(store, namespace, stats or {}, use or [0, 0], quota or [None] * 3)
 
 
 def _record(
-    store: Store, space: Space, stats: dict[bytes, bytes], use: list[Any], quota: list[Any]
+    store: Store, namespace: Namespace, stats: dict[bytes, bytes], use: list[Any], quota: list[Any]
 ) -> TenantRecord:
     counters: dict[str, Counter[str]] = {}
     for name, count in stats.items():
         task, separator, counter = name.decode().partition("\x1f")
         if separator:
             counters.setdefault(task, Counter())[counter] = int(count)
-    shown_name = space.name or (stats.get(b"name") or quota[2] or b"").decode()
+    shown_name = namespace.name or (stats.get(b"name") or quota[2] or b"").decode()
     return TenantRecord(
-        space,
-        name=None if space.id == NO_TENANT_ID else shown_name,
+        namespace,
+        name=None if namespace.id == NO_TENANT_ID else shown_name,
         counters=counters,
         entries=int(use[0] or 0),
         bytes=int(use[1] or 0),

@@ -1,4 +1,4 @@
-"""Runs scripts in a tenant's space, and keeps the fleet's total under its cap."""
+"""Runs scripts in a tenant's namespace, and keeps the fleet's total under its cap."""
 
 import os
 from collections.abc import Iterator
@@ -10,10 +10,10 @@ from cache_middleware.core import checks
 from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.store.address import Address
 from cache_middleware.store.counter import Counter
-from cache_middleware.store.keyspace import Keyspace, Space
-from cache_middleware.store.roster import Roster
+from cache_middleware.store.fleet import Fleet
+from cache_middleware.store.keyspace import Keyspace, Namespace
 from cache_middleware.store.scripts import Script
-from cache_middleware.store.server import Sequel, Server
+from cache_middleware.store.server import KeysToRead, Server
 
 MB = 1024 * 1024
 # Lua copies and hashes every string that it touches, so larger values go around it.
@@ -21,7 +21,7 @@ _LARGE_VALUE = 32 * 1024
 _UPLOAD_MILLISECONDS = 10_000
 _STALE_CLAIMS_PER_WRITE = 4
 
-_LEDGER = Script("store/ledger", when_full=True)
+_FLEET_USAGE = Script("store/fleet_usage", when_full=True)
 _TIDY = Script("store/tidy", when_full=True)
 _WOULD_KEEP = Script("store/would_keep")
 
@@ -79,7 +79,7 @@ class Store:
         self.server = Server(address)
         self.keyspace = Keyspace(prefix)
         self.limits = limits
-        self.roster = Roster(self.server, self.keyspace.fleet)
+        self.fleet = Fleet(self.server, self.keyspace.fleet)
         self.counter = Counter(self.run, self.server.breaker)
         # The arguments of every script that may keep a value.
         self.quota_args = {
@@ -91,46 +91,48 @@ class Store:
     def run(
         self,
         script: Script,
-        space: Space,
+        namespace: Namespace,
         args: dict[str, Any],
         *blobs: bytes,
-        insist: bool = False,
-        then: Sequel | None = None,
+        ignore_breaker: bool = False,
+        then: KeysToRead | None = None,
     ) -> list[Any]:
-        """Run a script built on lua/space.lua, and pass its claim on to the ledger."""
-        claim, *reply = self._run(script, space, args, *blobs, insist=insist, then=then)
+        """Run a script built on lua/namespace.lua, and pass its claim on to the ledger."""
+        claim, *reply = self._run(
+            script, namespace, args, *blobs, ignore_breaker=ignore_breaker, then=then
+        )
         if claim is not None:
             with suppress(CacheUnavailableError):  # the script's work is done; a sweep catches up
-                self._hold_total(self._report(space, claim))
+                self._hold_total(self._report(namespace, claim))
         return reply
 
-    def upload(self, space: Space, token: str, value: bytes, ttl: float) -> Upload:
+    def upload(self, namespace: Namespace, token: str, value: bytes, ttl: float) -> Upload:
         if len(value) > self.limits.max_value_bytes:
             return Upload(refusal="too_large")
         if len(value) < _LARGE_VALUE:
             return Upload(inline=value)
         [refusal] = self.run(
-            _WOULD_KEEP, space, {"size": len(value), "ttl": ttl, **self.quota_args}
+            _WOULD_KEEP, namespace, {"size": len(value), "ttl": ttl, **self.quota_args}
         )
         if refusal:
             return Upload(refusal=refusal.decode())
-        self.server.call("SET", f"{space.prefix}v:{token}", value, "PX", _UPLOAD_MILLISECONDS)
+        self.server.call("SET", f"{namespace.prefix}v:{token}", value, "PX", _UPLOAD_MILLISECONDS)
         return Upload(large=len(value))
 
-    def download(self, space: Space, token: bytes, value: bytes | int) -> bytes | None:
+    def download(self, namespace: Namespace, token: bytes, value: bytes | int) -> bytes | None:
         """The bytes behind a reply of `value_of`. None where they have just been dropped."""
         if isinstance(value, bytes):
             return value
-        large: bytes | None = self.server.call("GET", f"{space.prefix}v:{token.decode()}")
+        large: bytes | None = self.server.call("GET", f"{namespace.prefix}v:{token.decode()}")
         return large
 
-    def tidy(self, space: Space, *, purge: bool = False) -> Tidied:
+    def tidy(self, namespace: Namespace, *, purge: bool = False) -> Tidied:
         """Drop what has expired or died, in small steps, and evict down to the quota."""
-        tidied, excess = self._tidy(space, purge=purge)
+        tidied, excess = self._tidy(namespace, purge=purge)
         self._hold_total(excess)
         return tidied
 
-    def spaces(self) -> Iterator[Space]:
+    def namespaces(self) -> Iterator[Namespace]:
         """Every tenant that has entries or was used in the last week."""
         with self.server.client() as client:
             listed = {
@@ -141,35 +143,39 @@ class Store:
     def _run(
         self,
         script: Script,
-        space: Space,
+        namespace: Namespace,
         args: dict[str, Any],
         *blobs: bytes,
-        insist: bool,
-        then: Sequel | None = None,
+        ignore_breaker: bool,
+        then: KeysToRead | None = None,
     ) -> list[Any]:
-        args["tenant"] = space.name
+        args["tenant"] = namespace.name
         if self.limits.keep_after_restart:
             args["keep_after_restart"] = True
         reply: list[Any] = self.server.run(
-            script, space.prefix, args, *blobs, insist=insist, then=then
+            script, namespace.prefix, args, *blobs, ignore_breaker=ignore_breaker, then=then
         )
         return reply
 
     def _tidy(
-        self, space: Space, *, purge: bool = False, down_to: int | None = None
+        self, namespace: Namespace, *, purge: bool = False, down_to: int | None = None
     ) -> tuple[Tidied, list[Any] | None]:
         rows = entries = 0
         while True:
             step = purge and ("next" if rows else "first")
             args = {"purge": step, "down_to": down_to, **self.quota_args}
-            claim, dropped, live, more, gone = self._run(_TIDY, space, args, insist=True)
+            claim, dropped, live, more, gone = self._run(
+                _TIDY, namespace, args, ignore_breaker=True
+            )
             rows, entries = rows + dropped, entries + live
             if not more:
-                return Tidied(rows, entries), self._report(space, claim, gone=bool(gone))
+                return Tidied(rows, entries), self._report(namespace, claim, gone=bool(gone))
 
-    def _report(self, space: Space, claim: int, *, gone: bool = False) -> list[Any] | None:
-        args = {"id": space.id, "bytes": claim, "gone": gone, **self.quota_args}
-        excess: list[Any] | None = self.server.run(_LEDGER, self.keyspace.fleet, args, insist=True)
+    def _report(self, namespace: Namespace, claim: int, *, gone: bool = False) -> list[Any] | None:
+        args = {"id": namespace.id, "bytes": claim, "gone": gone, **self.quota_args}
+        excess: list[Any] | None = self.server.run(
+            _FLEET_USAGE, self.keyspace.fleet, args, ignore_breaker=True
+        )
         return excess
 
     def _hold_total(self, excess: list[Any] | None) -> None:

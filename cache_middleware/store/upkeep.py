@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from cache_middleware.core import checks
-from cache_middleware.store.keyspace import Space
+from cache_middleware.store.keyspace import Namespace
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.store import Store, new_token
 
@@ -20,54 +20,56 @@ RECORDS = ["stats", "minutes", "recent", "quota", "warm"]
 RECORDS += ["matches:hit", "matches:refusal", "matches:shadow"]
 
 
-def invalidate_call(store: Store, space: Space, call: str) -> int:
+def invalidate_call(store: Store, namespace: Namespace, call: str) -> int:
     """Drop a call's entries and fence its flights. Returns how many entries could still answer."""
-    return _in_steps(store, _INVALIDATE_CALL, space, {"call": call})
+    return _in_steps(store, _INVALIDATE_CALL, namespace, {"call": call})
 
 
-def invalidate_tag(store: Store, space: Space, tag: str) -> int:
-    return _in_steps(store, _INVALIDATE_TAG, space, {"tag": tag})
+def invalidate_tag(store: Store, namespace: Namespace, tag: str) -> int:
+    return _in_steps(store, _INVALIDATE_TAG, namespace, {"tag": tag})
 
 
-def purge(store: Store, space: Space) -> int:
+def purge(store: Store, namespace: Namespace) -> int:
     """Leave nothing of a tenant: no entry, flight, statistic, record or quota."""
-    entries = store.tidy(space, purge=True).entries
-    store.server.call("UNLINK", *(space.prefix + name for name in RECORDS), insist=True)
-    store.tidy(space)  # finds it gone, and takes it off the ledger
+    entries = store.tidy(namespace, purge=True).entries
+    store.server.call("UNLINK", *(namespace.prefix + name for name in RECORDS), ignore_breaker=True)
+    store.tidy(namespace)  # finds it gone, and takes it off the ledger
     # Tells dashboards to drop what they have read.
     store.server.call("SET", store.keyspace.fleet + "purged", new_token(), "EX", PURGE_MARK_SECONDS)
     return entries
 
 
-def set_quota(store: Store, space: Space, max_bytes: int | None, max_entries: int | None) -> None:
+def set_quota(
+    store: Store, namespace: Namespace, max_bytes: int | None, max_entries: int | None
+) -> None:
     """Replace a tenant's quota, and evict down to it. None means the default."""
     wanted = {"bytes": max_bytes, "entries": max_entries}
     quota = {what: checks.count(f"max_{what}", n) for what, n in wanted.items() if n is not None}
     with store.server.client() as client:
         if quota:
-            client.hset(space.prefix + "quota", mapping=quota | {"name": space.name})
+            client.hset(namespace.prefix + "quota", mapping=quota | {"name": namespace.name})
         if unset := wanted.keys() - quota.keys():
-            client.hdel(space.prefix + "quota", *unset, *([] if quota else ["name"]))
-    store.tidy(space)
+            client.hdel(namespace.prefix + "quota", *unset, *([] if quota else ["name"]))
+    store.tidy(namespace)
 
 
-def sweep(store: Store, progress: Callable[[list[Space]], Iterable[Space]] = iter) -> int:
+def sweep(store: Store, progress: Callable[[list[Namespace]], Iterable[Namespace]] = iter) -> int:
     """Drop what expiry has left behind, tenant by tenant. Returns how many rows went."""
-    started, spaces = time.time(), list(store.spaces())
-    rows = sum(store.tidy(space).rows for space in progress(spaces))
+    started, namespaces = time.time(), list(store.namespaces())
+    rows = sum(store.tidy(namespace).rows for namespace in progress(namespaces))
     summary = {
         "at": started,
         "seconds": time.time() - started,
-        "tenants": len(spaces),
+        "tenants": len(namespaces),
         "rows": rows,
     }
     store.server.call("SET", store.keyspace.fleet + "sweep", json.dumps(summary), "EX", _WEEK)
     return rows
 
 
-def _in_steps(store: Store, script: Script, space: Space, args: dict[str, Any]) -> int:
-    total, more = store.run(script, space, args | {"first": True}, insist=True)
+def _in_steps(store: Store, script: Script, namespace: Namespace, args: dict[str, Any]) -> int:
+    total, more = store.run(script, namespace, args | {"first": True}, ignore_breaker=True)
     while more:
-        entries, more = store.run(script, space, args, insist=True)
+        entries, more = store.run(script, namespace, args, ignore_breaker=True)
         total += entries
     return int(total)

@@ -41,15 +41,15 @@ def populate(deployment, numbers):
     ring = b"".join(n.to_bytes(4) for slot in slots for n in (slot, 5, 4, 3, 2, 1))
     for number in track(numbers, "Filling", transient=True):
         (deployment.folder / "runs").write_text("")  # every body reads this file whole
-        space = store.keyspace.of(str(number))
+        namespace = store.keyspace.of(str(number))
         with tenant(str(number)):
             tasks.read("a")
             tasks.read("a")
             if number % 10 == 0:
                 ask_around(tasks)
-        store.counter.count(space, "chat", "hit", 3, credits=tokens | {"saved_micros": 900_000})
-        store.counter.count(space, "share", "shared", 2, credits={"saved_micros": 20_000})
-        store.server.call("SETRANGE", space.prefix + "minutes", 0, ring)
+        store.counter.count(namespace, "chat", "hit", 3, credits=tokens | {"saved_micros": 900_000})
+        store.counter.count(namespace, "share", "shared", 2, credits={"saved_micros": 20_000})
+        store.server.call("SETRANGE", namespace.prefix + "minutes", 0, ring)
 
 
 def milliseconds(function):

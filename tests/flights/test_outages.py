@@ -129,7 +129,7 @@ def test_every_waiting_call_finishes_when_the_server_forgets(stage, way, loss):
     assert len(stage.runs("x")) == 1 or loss != "script_flush"
     await_caching(stage, stage.stored)
     with stage.server.client() as broker:  # the next test needs every breaker closed
-        wait_until(lambda: stage.cache.store.roster.view().versions and not broker.keys("*:due"))
+        wait_until(lambda: stage.cache.store.fleet.view().versions and not broker.keys("*:due"))
 
 
 @without_workers

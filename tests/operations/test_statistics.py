@@ -62,7 +62,7 @@ def test_statistics_agree_exactly_with_an_independent_count(deployment, tasks, c
             }
     store = tasks.cache.store
     now = activity.server_time(store)
-    rings = [pulse.ring for pulse in activity.read_pulses(store, store.spaces(), now)]
+    rings = [pulse.ring for pulse in activity.read_pulses(store, store.namespaces(), now)]
     charted = sum(map(Counter, activity.calls_by_minute(rings, now).values()), Counter())
     assert charted == Counter(outcome for *_, outcome in told.elements())
 
@@ -114,17 +114,17 @@ def test_explain_foretells_the_outcome(deployment, tasks):
 
 def test_statistics_stay_bounded_and_expire(deployment, tasks):
     store = tasks.cache.store
-    space = store.keyspace.of("acme")
+    namespace = store.keyspace.of("acme")
 
     def size_after(calls):
         for n in calls:
             tokens = {f"llm:{kind}_tokens:model-{n}-{m}": 1 for kind in "ab" for m in range(10)}
-            store.counter.count(space, "read", "hit", credits=tokens)
+            store.counter.count(namespace, "read", "hit", credits=tokens)
         with deployment.server.client(1) as client:
-            assert all(client.ttl(key) > 0 for key in client.keys(space.prefix + "*"))
-            assert client.llen(space.prefix + "recent") <= 50
-            assert client.strlen(space.prefix + "minutes") <= 60 * 24
-            return client.hlen(space.prefix + "stats")
+            assert all(client.ttl(key) > 0 for key in client.keys(namespace.prefix + "*"))
+            assert client.llen(namespace.prefix + "recent") <= 50
+            assert client.strlen(namespace.prefix + "minutes") <= 60 * 24
+            return client.hlen(namespace.prefix + "stats")
 
     assert size_after(range(300)) == size_after(range(300, 600)) == 5000
     assert tasks.cache.stats("acme").hits == 600
@@ -134,7 +134,7 @@ def test_the_chart_forgets_minutes_older_than_an_hour(tasks):
     store = tasks.cache.store
     store.counter.count(store.keyspace.of("acme"), "read", "hit", 7)
     now = activity.server_time(store)
-    rings = [pulse.ring for pulse in activity.read_pulses(store, store.spaces(), now)]
+    rings = [pulse.ring for pulse in activity.read_pulses(store, store.namespaces(), now)]
 
     def hits(later):
         return sum(each["hit"] for each in activity.calls_by_minute(rings, now + later).values())

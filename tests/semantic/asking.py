@@ -15,7 +15,7 @@ REWORDING = reworded()
 
 def records(app, *kinds):
     store = app.task_cache.store
-    return read_records(store, store.spaces(), kinds or KINDS)
+    return read_records(store, store.namespaces(), kinds or KINDS)
 
 
 def kinds_of_keys(client):

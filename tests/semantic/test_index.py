@@ -27,11 +27,11 @@ class Shelf:
 
     def __init__(self, url, tenant="acme", scope="scope", **limits):
         self.store = Store(Address(url), "test", Limits(**limits))
-        self.space = self.store.keyspace.of(tenant)
-        self.partition = Partition.of(self.space, scope, model_id("model", 384))
+        self.namespace = self.store.keyspace.of(tenant)
+        self.partition = Partition.of(self.namespace, scope, model_id("model", 384))
 
     def add(self, text, vector, ttl=60):
-        key = Key(self.space, "task", digest(self.partition.scope, text))
+        key = Key(self.namespace, "task", digest(self.partition.scope, text))
         assert put(self.store, key, text, ttl, self.partition.meaning(Probe(text, vector)))
 
     def fill(self, vectors, name="filler", ttl=60):
@@ -39,7 +39,9 @@ class Shelf:
             self.add(f"{name} {at}", vector, ttl)
 
     def remove(self, text):
-        assert upkeep.invalidate_call(self.store, self.space, digest(self.partition.scope, text))
+        assert upkeep.invalidate_call(
+            self.store, self.namespace, digest(self.partition.scope, text)
+        )
 
     def find(self, vector, text="", count=5, **options):
         found = Index(self.store, **options).search(self.partition, Probe(text, vector), 0.7, count)
@@ -139,7 +141,7 @@ def test_a_cluster_is_searched_even_while_the_slot_moves(rng):
         assert shelf.find(vector, count=1) == ["nearest"]
         source.client().script_flush()
         assert shelf.find(vector, count=1) == ["nearest"]
-        with moving_slot(shelf.space.prefix, source, nodes):
+        with moving_slot(shelf.namespace.prefix, source, nodes):
             source.client().delete(*source.client().keys("*}:e:*")[::2])  # as if they had moved
             assert shelf.find(vector) == []
             shelf.fill(around(rng, vector, 0.8, 30), "new")
@@ -161,7 +163,7 @@ def test_a_long_text_comes_back_whole(shelf, rng, others):
 def test_an_invalidation_finds_all_that_lie_just_above_the_floor(shelf, rng):
     vectors = scattered(rng, 1000)
     shelf.fill(vectors)
-    found = [shelf.find(around(rng, vector, 0.705)[0], insist=True) for vector in vectors]
+    found = [shelf.find(around(rng, vector, 0.705)[0], ignore_breaker=True) for vector in vectors]
     assert found == [[f"filler {at}"] for at in range(1000)]
 
 
@@ -190,7 +192,7 @@ def test_a_mirror_sheds_members_that_no_search_has_met(shelf, rng):
     shelf.fill(vectors)
     shelf.find(vectors[-1])
     assert shelf.mirrored == 400
-    upkeep.set_quota(shelf.store, shelf.space, None, 100)
+    upkeep.set_quota(shelf.store, shelf.namespace, None, 100)
     assert shelf.find(vectors[-1]) == ["filler 399"]
     assert shelf.mirrored == 100
 
@@ -203,7 +205,7 @@ def test_a_mirror_starts_again_after(start_redis, rng, event):
     assert shelf.find(old[0]) == ["filler 0"]
     {
         "flush": server.flush,
-        "purge": lambda: upkeep.purge(shelf.store, shelf.space),
+        "purge": lambda: upkeep.purge(shelf.store, shelf.namespace),
         "restart": lambda: server.restart(keep_data=True),
     }[event]()
     Shelf(server.url).fill(new, "new")
@@ -221,7 +223,7 @@ def test_entries_kept_over_a_restart_are_still_found(start_redis, rng):
 
 def test_members_that_lost_their_rows_are_cleared_by_later_writes(shelf, redis_client, rng):
     shelf.fill(scattered(rng, 20))
-    redis_client.delete(shelf.space.prefix + "book")
+    redis_client.delete(shelf.namespace.prefix + "book")
     shelf.fill(scattered(rng, 10), "new")
     assert redis_client.zcard(shelf.partition.key) == 10
 
@@ -253,7 +255,7 @@ def test_an_oversized_partition_is_mirrored_from_its_newest_but_invalidated_whol
     shelf.fill(vectors)
     assert [shelf.find(vectors[299]), shelf.find(vectors[0])] == [["filler 299"], []]
     assert shelf.mirrored <= 100
-    assert shelf.find(vectors[0], insist=True) == ["filler 0"]
+    assert shelf.find(vectors[0], ignore_breaker=True) == ["filler 0"]
 
 
 def test_a_cold_process_that_runs_out_of_time_goes_on_next_time(shelf, rng, monkeypatch):

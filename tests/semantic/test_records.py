@@ -23,7 +23,7 @@ def test_hits_and_refusals_are_kept_with_both_prompts(app, ask):
     assert refusal.reason
     assert 0.8 < refusal.similarity < hit.similarity <= 1
 
-    assert invalidate_call(app.task_cache.store, hit.space, hit.call) == 1
+    assert invalidate_call(app.task_cache.store, hit.namespace, hit.call) == 1
     assert ask.explain(REWORDING).outcome == "miss"
 
 
@@ -48,7 +48,7 @@ def test_the_latest_of_many_tenants_come_first(app, ask):
             ask(QUESTION), ask(REWORDING)
     store = app.task_cache.store
     latest = read_records(store, map(store.keyspace.of, "abcde"), most=3)
-    assert [record.space.name for record in latest] == ["b", "e", "d"]
+    assert [record.namespace.name for record in latest] == ["b", "e", "d"]
 
 
 def test_a_prompt_is_not_recorded_after_its_tenant_was_purged(app, make_ask):

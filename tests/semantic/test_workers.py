@@ -85,7 +85,7 @@ def test_in_shadow_mode_the_body_always_runs(celery_setup):
     answers = [ask.delay(text).get(timeout=30) for text in (QUESTION, QUESTION, REWORDING)]
 
     assert answers == ["answer 1", "answer 2", "answer 3"]
-    [record] = read_records(cache.store, cache.store.spaces())
+    [record] = read_records(cache.store, cache.store.namespaces())
     assert (record.kind, record.text, record.stored_text) == ("shadow", REWORDING, QUESTION)
     assert (record.answer, record.stored_answer) == ("answer 3", "answer 1")
     stats = cache.stats("acme")

@@ -52,10 +52,10 @@ def invalidate(
     invalidation, store = actions.Invalidation(**target), cache.store
     if all_tenants:
         actions.refuse_one_tenant(tenant, tenant_id)
-        return invalidation.in_each(cache, output.with_progress(list(store.spaces())))
+        return invalidation.in_each(cache, output.with_progress(list(store.namespaces())))
     one = actions.require_tenant(cache, tenant, tenant_id)
     entries = one.record.entries if invalidation.is_broad else 0
-    with output.showing_entries_go(store, one.space, entries):
+    with output.showing_entries_go(store, one.namespace, entries):
         return invalidation.in_tenant(cache, one)
 
 
@@ -67,10 +67,10 @@ def purge(cache: TaskCache, tenant: str | None, tenant_id: str | None, yes: bool
     """Leave nothing of TENANT: no entry, statistic, record or quota."""
     one = actions.tenant_to_purge(cache, tenant, tenant_id)
     if not yes:
-        shown = formats.tenant(one.record.name, one.space.id)
+        shown = formats.tenant(one.record.name, one.namespace.id)
         entries = formats.counted(one.record.entries, "entry", "entries")
         click.confirm(f"Purge {shown}, with {entries}?", abort=True, err=True)
-    with output.showing_entries_go(cache.store, one.space, one.record.entries):
+    with output.showing_entries_go(cache.store, one.namespace, one.record.entries):
         return actions.purge(cache, one)
 
 
@@ -88,12 +88,14 @@ def quota(cache: TaskCache, tenant: str | None, tenant_id: str | None, **limits:
             raise RequestError("calls without a tenant store nothing, so they have no quota")
         wanted = {limit: getattr(record, limit) for limit in record.own_quota} | changes
         wanted = {limit: value for limit, value in wanted.items() if value != DEFAULT}
-        with output.showing_entries_go(store, one.space, record.entries):
-            upkeep.set_quota(store, one.space, wanted.get("max_bytes"), wanted.get("max_entries"))
-        [record] = read_tenants(store, [one.space])
+        with output.showing_entries_go(store, one.namespace, record.entries):
+            upkeep.set_quota(
+                store, one.namespace, wanted.get("max_bytes"), wanted.get("max_entries")
+            )
+        [record] = read_tenants(store, [one.namespace])
     return {
         "tenant": record.name,
-        "tenant_id": record.space.id,
+        "tenant_id": record.namespace.id,
         **{name: getattr(record, name) for name in ("entries", "bytes", *limits)},
         "own_limits": sorted(record.own_quota),
         "dropped": max(0, one.record.entries - record.entries),

@@ -139,7 +139,7 @@ def _tenants(cache: TaskCache) -> Iterator[Finding]:
 
 
 def _uncached(cache: TaskCache) -> Iterator[Finding]:
-    total = savings.merged(read_tenants(cache.store, cache.store.spaces()))
+    total = savings.merged(read_tenants(cache.store, cache.store.namespaces()))
     for row in savings.uncached_rows(total):
         if row["reason"] not in _UNREMARKABLE:
             calls = formats.counted(row["calls"], "call", "calls")

@@ -13,7 +13,7 @@ import click
 from cache_middleware.admin import formats
 from cache_middleware.admin.savings import Row
 from cache_middleware.core.errors import CacheUnavailableError
-from cache_middleware.store.keyspace import Space
+from cache_middleware.store.keyspace import Namespace
 from cache_middleware.store.store import Store
 
 _WIDEST_CELL = 60
@@ -79,7 +79,7 @@ def with_progress(items: Sequence[T], label: str = "Tenants") -> Iterator[T]:
 
 
 @contextmanager
-def showing_entries_go(store: Store, space: Space, entries: int) -> Iterator[None]:
+def showing_entries_go(store: Store, namespace: Namespace, entries: int) -> Iterator[None]:
     """Follow a tenant's count of entries down from `entries` while the block drops some."""
     if entries < _MANY or not sys.stderr.isatty():
         yield
@@ -90,7 +90,7 @@ def showing_entries_go(store: Store, space: Space, entries: int) -> Iterator[Non
         with click.progressbar(length=entries, label="Entries", file=sys.stderr) as bar:
             with suppress(CacheUnavailableError):  # the block meets it too, and reports it
                 while not done.wait(_POLL_SECONDS):
-                    left = int(store.server.call("HGET", space.prefix + "book", "entries") or 0)
+                    left = int(store.server.call("HGET", namespace.prefix + "book", "entries") or 0)
                     bar.update(entries - left - bar.pos)
             if has_succeeded:
                 bar.update(entries - bar.pos)

@@ -58,10 +58,10 @@ def flights(
 ) -> Report:
     """List the running flights, and how many calls follow each."""
     store, one = cache.store, actions.find_tenant(cache, tenant, tenant_id)
-    spaces = [one.space] if one else list(store.spaces())
-    running = activity.read_flights(store, with_progress(spaces), activity.server_time(store))
+    namespaces = [one.namespace] if one else list(store.namespaces())
+    running = activity.read_flights(store, with_progress(namespaces), activity.server_time(store))
     flying = {store.keyspace.by_id(flight.tenant_id) for flight in running[:limit]}
-    records = {record.space.id: record for record in read_tenants(store, flying)}
+    records = {record.namespace.id: record for record in read_tenants(store, flying)}
     return {
         "now": activity.server_time(store),
         "flight_count": len(running),
@@ -105,5 +105,5 @@ def explain(
 def _records(cache: TaskCache, tenant: str | None, tenant_id: str | None) -> list[TenantRecord]:
     if one := actions.find_tenant(cache, tenant, tenant_id):
         return [one.record] if savings.is_known(one.record) else []
-    spaces = with_progress(list(cache.store.spaces()))
-    return list(filter(savings.is_known, read_tenants(cache.store, spaces)))
+    namespaces = with_progress(list(cache.store.namespaces()))
+    return list(filter(savings.is_known, read_tenants(cache.store, namespaces)))

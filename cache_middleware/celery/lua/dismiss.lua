@@ -1,4 +1,4 @@
--- uses: celery/room
+-- uses: celery/parked_calls
 -- Lets go of the plain followers that have their result, and picks the next ones.
 -- args: flight; answered; withdrawn, to send through the queue instead; most.
 -- Reply: how many of the answered were still waiting, and the next tickets.

@@ -1,4 +1,4 @@
--- uses: celery/room
+-- uses: celery/parked_calls
 -- Moves some followers back to their queues, each in one step, so none is lost or doubled.
 -- They go to the front: they have had their wait.
 -- args: flight.  Reply: whether any are left.

@@ -5,7 +5,7 @@
 -- recorded as warm there, so every call would wait for the one before it.
 
 local MAX_PREFIXES = 1000
-local warm = space .. 'warm'
+local warm = namespace .. 'warm'
 
 if args.sent and server_has_room(0) then
   for _, prefix in ipairs(args.prefixes) do

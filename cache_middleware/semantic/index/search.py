@@ -9,9 +9,9 @@ from cache_middleware.semantic.index.codes import CODES_VERSION, Probe
 from cache_middleware.semantic.index.local import MEMBER, Mirror, mirrors
 from cache_middleware.semantic.index.proposals import propose, propose_newest
 from cache_middleware.semantic.matching import RULES_VERSION
-from cache_middleware.store.keyspace import Space
+from cache_middleware.store.keyspace import Namespace
 from cache_middleware.store.scripts import Script
-from cache_middleware.store.server import Sequel
+from cache_middleware.store.server import KeysToRead
 from cache_middleware.store.store import Meaning, Store
 
 _SEARCH = Script("semantic/search", when_full=True)
@@ -39,14 +39,14 @@ class Partition(NamedTuple):
     model, and then the model with everything else that must be identical.
     """
 
-    space: Space
+    namespace: Namespace
     scope: str
     id: bytes
 
     @classmethod
-    def of(cls, space: Space, scope: str, model: bytes, *identical: str) -> "Partition":
+    def of(cls, namespace: Namespace, scope: str, model: bytes, *identical: str) -> "Partition":
         rest = sha256(model + " ".join(identical).encode()).digest()
-        return cls(space, scope, (model[:_MODEL_BYTES] + rest)[:_ID_BYTES])
+        return cls(namespace, scope, (model[:_MODEL_BYTES] + rest)[:_ID_BYTES])
 
     def has_model(self, model: bytes) -> bool:
         return self.id.startswith(model[:_MODEL_BYTES])
@@ -56,11 +56,11 @@ class Partition(NamedTuple):
 
     @property
     def key(self) -> str:
-        return f"{self.space.prefix}m:{self.scope}"
+        return f"{self.namespace.prefix}m:{self.scope}"
 
     def entry_keys(self, serials: list[int]) -> list[str]:
         """Each holds an entry's vector and text, and goes with the entry."""
-        prefix = f"{self.space.prefix}e:"
+        prefix = f"{self.namespace.prefix}e:"
         return [f"{prefix}{serial}" for serial in serials]
 
 
@@ -85,19 +85,19 @@ def model_id(embedder: str, width: int) -> bytes:
 
 
 class Index:
-    """Every method raises CacheUnavailableError. An invalidation must `insist`."""
+    """Every method raises CacheUnavailableError. An invalidation must `ignore_breaker`."""
 
-    def __init__(self, store: Store, *, insist: bool = False) -> None:
-        self._store, self._insist = store, insist
+    def __init__(self, store: Store, *, ignore_breaker: bool = False) -> None:
+        self._store, self._ignore_breaker = store, ignore_breaker
 
     def search(
         self, partition: Partition, probe: Probe, floor: float, count: int
     ) -> list[Candidate]:
         """The `count` nearest at cosine `floor` or more, and any with the probe's landmark."""
         with mirrors.hold((self._store.server, partition)) as mirror:
-            if self._insist and mirror.is_partial:
+            if self._ignore_breaker and mirror.is_partial:
                 mirror.reset()
-            reach = floor * _INSISTENT_FLOOR if self._insist else floor
+            reach = floor * _INSISTENT_FLOOR if self._ignore_breaker else floor
             entries = self._gather(mirror, partition, probe, reach, count)
         if not entries:
             return []
@@ -111,9 +111,9 @@ class Index:
             if cosine >= floor - _ROUNDING and (text := probe.text_of(entries[serial]))
         ]
 
-    def partitions(self, space: Space, scope: str) -> Iterator[Partition]:
+    def partitions(self, namespace: Namespace, scope: str) -> Iterator[Partition]:
         """Those of every version, `vary` value and model."""
-        partition, start = Partition(space, scope, b""), b"-"
+        partition, start = Partition(namespace, scope, b""), b"-"
         while first := self._members(partition.key, start, b"+", 1):
             partition = partition._replace(id=first[0][:_ID_BYTES])
             yield partition
@@ -138,7 +138,7 @@ class Index:
         self, mirror: Mirror, partition: Partition, probe: Probe, floor: float, count: int
     ) -> Entries:
         """One round trip, unless a stale mirror matters."""
-        deadline = float("inf") if self._insist else time.monotonic() + _PATIENCE
+        deadline = float("inf") if self._ignore_breaker else time.monotonic() + _PATIENCE
         wanted, has_caught_up = count, False
         while True:
             size, epoch, news, entries, gone = self._ask(mirror, partition, probe, floor, wanted)
@@ -201,24 +201,34 @@ class Index:
     def _extend(self, mirror: Mirror, members: list[bytes]) -> None:
         if members:
             whole = [member for member in members if len(member) == MEMBER.itemsize]
-            mirror.extend(b"".join(whole), members[-1], is_bounded=not self._insist)
+            mirror.extend(b"".join(whole), members[-1], is_bounded=not self._ignore_breaker)
 
     def _read(self, partition: Partition, serials: list[int]) -> Entries:
         if not serials:
             return {}
         keys = partition.entry_keys(serials)
-        return _present(serials, self._store.server.call("MGET", *keys, insist=self._insist))
+        return _present(
+            serials, self._store.server.call("MGET", *keys, ignore_breaker=self._ignore_breaker)
+        )
 
     def _members(self, key: str, start: bytes, stop: bytes, most: int) -> list[bytes]:
         command = "ZRANGEBYLEX", key, start, stop, "LIMIT", 0, most
-        members: list[bytes] = self._store.server.call(*command, insist=self._insist)
+        members: list[bytes] = self._store.server.call(
+            *command, ignore_breaker=self._ignore_breaker
+        )
         return members
 
     def _run(
-        self, script: Script, partition: Partition, args: dict[str, Any], then: Sequel | None = None
+        self,
+        script: Script,
+        partition: Partition,
+        args: dict[str, Any],
+        then: KeysToRead | None = None,
     ) -> list[Any]:
         args["scope"], args["partition"] = partition.scope, partition.id
-        return self._store.run(script, partition.space, args, insist=self._insist, then=then)
+        return self._store.run(
+            script, partition.namespace, args, ignore_breaker=self._ignore_breaker, then=then
+        )
 
 
 def _head_bytes(probe: Probe) -> int:

@@ -3,11 +3,11 @@
 -- args: serial; task and is_served, to count a hit that no flight will count.
 -- Reply: token, value; or nothing where the entry has gone.
 
-local row = live_entry(args.serial)
-local value = row and value_of(row)
+local record = live_entry(args.serial)
+local value = record and value_of(record)
 if not value then return reply() end
 if args.is_served then
-  touch(row)
-  count('semantic_hit', 1, row.credits)
+  touch(record)
+  count('semantic_hit', 1, record.credits)
 end
-return reply(row.token, value)
+return reply(record.token, value)

@@ -1,17 +1,17 @@
--- uses: store/rows
+-- uses: store/records
 -- One step of dropping entries of a scope: those listed, or else a whole partition.
 -- args: scope; serials or partition.  Reply: live entries dropped, whether more is left.
 
 if args.serials then
   for _, serial in ipairs(args.serials) do
-    if not drop(serial) then call('UNLINK', space .. 'e:' .. serial) end
+    if not drop(serial) then call('UNLINK', namespace .. 'e:' .. serial) end
   end
   return reply(dropped.entries, 0)
 end
 
-local members = space .. 'm:' .. args.scope
+local members = namespace .. 'm:' .. args.scope
 local batch = call('ZRANGEBYLEX', members, '(' .. args.partition, '(' .. args.partition .. '\255',
-  'LIMIT', 0, BATCH_ROWS)
+  'LIMIT', 0, BATCH_RECORDS)
 for _, member in ipairs(batch) do
   if has_dropped_enough() then break end
   drop(digits((struct.unpack('>I8', member, #args.partition + 9))))

@@ -1,23 +1,23 @@
--- uses: store/space
+-- uses: store/namespace
 -- A tenant's statistics, written in the same step as what they count.
 --
 --   stats    hash    name, since, listed; and <task> \31 <counter> -> count
 --   minutes  string  the last hour, a slot a minute: the minute, then a u32 for each outcome
 --   recent   list    the latest calls, newest first
 
-local stats = space .. 'stats'
+local stats = namespace .. 'stats'
 local HOUR, RECENT_CALLS = 3600000, 25
 -- Usage counters are named after models, which a task's caller may choose freely.
 local MAX_COUNTERS = 5000
 
--- Also lists the tenant with the fleet each hour, in case the ledger has lost it.
+-- Also lists the tenant with the fleet each hour, in case the usage has lost it.
 local function keep_stats()
   call('PEXPIRE', stats, WEEK)
   local hour = digits(now / HOUR)
   if call('HGET', stats, 'listed') ~= hour then
     call('HSET', stats, 'listed', hour)
     call('HSETNX', stats, 'since', digits(now))
-    report = report or tonumber(call('HGET', book, 'claimed')) or 0
+    report = report or tonumber(call('HGET', catalog, 'claimed')) or 0
   end
   if args.tenant ~= '' then call('HSETNX', stats, 'name', args.tenant) end
 end
@@ -37,7 +37,7 @@ end
 
 local function add_to_minute(outcome, amount)
   local columns = {hit = 1, semantic_hit = 2, shared = 3, miss = 4, uncached = 5}
-  local minutes, minute = space .. 'minutes', math.floor(now / 60000)
+  local minutes, minute = namespace .. 'minutes', math.floor(now / 60000)
   local slot = minute % 60 * 192
   local function increase()
     return call('BITFIELD', minutes, 'SET', 'u32', digits(slot), digits(minute), 'OVERFLOW', 'SAT',
@@ -60,7 +60,7 @@ local function count(outcome, amount, credits, reason)
   if reason then add(args.task, 'reason:' .. reason, amount) end
   if amount < 0 then return end
 
-  local recent = space .. 'recent'
+  local recent = namespace .. 'recent'
   local record = {now, args.task, outcome, amount, args.place or '', args.call or '', reason or ''}
   local length = call('LPUSH', recent, cmsgpack.pack(record))
   if length > 2 * RECENT_CALLS then call('LTRIM', recent, 0, RECENT_CALLS) end

@@ -1,13 +1,13 @@
 -- uses: store/quota
--- Giving a row its value. ARGV[2] is the value, unless the client has uploaded it (args.large).
+-- Giving a record its value. ARGV[2] is the value, unless the client has uploaded it (args.large).
 -- With args.scope and args.partition, ARGV[3] is what lets it be found by meaning.
 
--- What a row costs in Redis besides its value, as measured.
-local ROW_BYTES, TAG_BYTES, MEANING_BYTES = 900, 150, 500
+-- What a record costs in Redis besides its value, as measured.
+local RECORD_BYTES, TAG_BYTES, MEANING_BYTES = 900, 150, 500
 local SKETCH_BYTES = 36
 
 local function discard_upload()
-  if args.large then call('UNLINK', space .. 'v:' .. args.token) end
+  if args.large then call('UNLINK', namespace .. 'v:' .. args.token) end
 end
 
 -- The reason why this value cannot be kept, if there is one.
@@ -17,47 +17,47 @@ local function refusal(size)
   if not server_has_room(args.large and 0 or size) then return 'server_full' end
 end
 
-local function size_of(row)
+local function size_of(record)
   local meaning = args.scope and #ARGV[3] + MEANING_BYTES or 0
-  return (args.large or #ARGV[2]) + ROW_BYTES + TAG_BYTES * #row.tags + meaning
+  return (args.large or #ARGV[2]) + RECORD_BYTES + TAG_BYTES * #record.tags + meaning
 end
 
--- Members sort by the stamp of their storing, so the index is also the log that mirrors follow.
-local function index_by_meaning(row)
-  local members = space .. 'm:' .. args.scope
-  row.scope, row.member = args.scope, args.partition .. struct.pack('>I8', next_serial())
-  call('ZADD', members, 0, row.member .. struct.pack('>I8', row.serial) .. ARGV[3]:sub(1, SKETCH_BYTES))
-  keep(members, row.fresh)
-  call('SET', space .. 'e:' .. row.serial, ARGV[3]:sub(SKETCH_BYTES + 1), 'PXAT', digits(row.fresh))
-  -- Members below the floor may have lost their rows, and nothing else would remove them.
+-- Members sort by the stamp of their storing, so the index is also the log that local indexes follow.
+local function index_by_meaning(record)
+  local members = namespace .. 'm:' .. args.scope
+  record.scope, record.member = args.scope, args.partition .. struct.pack('>I8', next_serial())
+  call('ZADD', members, 0, record.member .. struct.pack('>I8', record.serial) .. ARGV[3]:sub(1, SKETCH_BYTES))
+  keep(members, record.fresh)
+  call('SET', namespace .. 'e:' .. record.serial, ARGV[3]:sub(SKETCH_BYTES + 1), 'PXAT', digits(record.fresh))
+  -- Members below the valid_from may have lost their records, and nothing else would remove them.
   local dead = call('ZRANGEBYLEX', members, '(' .. args.partition,
-    '(' .. args.partition .. struct.pack('>I8', floor), 'LIMIT', 0, 2)
+    '(' .. args.partition .. struct.pack('>I8', valid_from), 'LIMIT', 0, 2)
   if dead[1] then call('ZREM', members, unpack(dead)) end
 end
 
-local function schedule(row)
-  call('ZADD', expiry, digits(row.expires), row.serial)
-  call('PEXPIREAT', space .. 'v:' .. row.token, digits(row.expires))
-  write_row(row, row.expires)
+local function schedule(record)
+  call('ZADD', expiry, digits(record.expires), record.serial)
+  call('PEXPIREAT', namespace .. 'v:' .. record.token, digits(record.expires))
+  write_record(record, record.expires)
 end
 
--- Keeps the row as an entry for `ttl`, if any, and at least for `linger`. Returns whether the
+-- Keeps the record as an entry for `ttl`, if any, and at least for `linger`. Returns whether the
 -- tenant is still over its quota.
-local function settle(row, value, size, ttl, linger)
-  row.token, row.size, row.expires = args.token, size, now + math.max(ttl, linger)
-  if value then call('SET', space .. 'v:' .. row.token, value) else row.large = true end
+local function settle(record, value, size, ttl, linger)
+  record.token, record.size, record.expires = args.token, size, now + math.max(ttl, linger)
+  if value then call('SET', namespace .. 'v:' .. record.token, value) else record.large = true end
   if ttl > 0 then
-    local pointers = space .. 'c:' .. row.call
-    local previous = call('HGET', pointers, row.variant)
+    local pointers = namespace .. 'c:' .. record.call
+    local previous = call('HGET', pointers, record.variant)
     if previous then drop(previous) end
-    row.fresh = now + ttl
-    call('HSET', pointers, row.variant, row.serial)
-    call('HINCRBY', book, 'entries', 1)
-    if args.scope then index_by_meaning(row) end
+    record.fresh = now + ttl
+    call('HSET', pointers, record.variant, record.serial)
+    call('HINCRBY', catalog, 'entries', 1)
+    if args.scope then index_by_meaning(record) end
   end
-  call('HINCRBY', book, 'bytes', digits(size))
-  call('ZADD', lru, digits(math.max(micros, floor)), row.serial)
-  schedule(row)
+  call('HINCRBY', catalog, 'bytes', digits(size))
+  call('ZADD', lru, digits(math.max(micros, valid_from)), record.serial)
+  schedule(record)
 
   drop_up_to(expiry, now, 4)  -- more than one a write, so that memory holds without beat
   local is_over = evict_down_to(read_quota())

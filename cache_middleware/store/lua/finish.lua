@@ -9,7 +9,7 @@ local flight = held_flight()
 local kind, refused, credits, is_over = args.kind, args.refusal, args.credits, false
 local followers = flight and flight.followers or 0
 if flight and flight.is_enlisted then  -- only a flight carries the tag of its scope
-  call('ZREM', space .. 't:' .. table.remove(flight.tags), flight.serial)
+  call('ZREM', namespace .. 't:' .. table.remove(flight.tags), flight.serial)
 end
 
 if args.source then
@@ -24,7 +24,7 @@ end
 
 -- Even if the new value cannot be kept, the old one is now known to be out of date.
 if args.refresh and flight and not kind then
-  local replaced = call('HGET', space .. 'c:' .. args.call, args.variant)
+  local replaced = call('HGET', namespace .. 'c:' .. args.call, args.variant)
   if replaced then drop(replaced) end
 end
 
@@ -33,20 +33,20 @@ if is_kept and not refused then refused = refusal(size_of(flight)) end
 if not is_kept or refused then discard_upload() end
 
 if is_kept and (followers > 0 or not refused) then
-  local row = {serial = flight.serial, task = args.task, call = args.call, variant = args.variant, tags = flight.tags}
+  local record = {serial = flight.serial, task = args.task, call = args.call, variant = args.variant, tags = flight.tags}
   unpoint(flight, 'f:' .. flight.variant)
   call('ZREM', flights, flight.serial)
-  row.followers = flight.followers
+  record.followers = flight.followers
   if refused then
-    row.kind = 'rerun'
-    is_over = settle(row, '', ROW_BYTES, 0, args.linger)
+    record.kind = 'rerun'
+    is_over = settle(record, '', RECORD_BYTES, 0, args.linger)
   else
-    row.kind, row.credits = kind, credits
-    is_over = settle(row, not args.large and ARGV[2], size_of(row), args.ttl, row.followers and args.linger or 0)
+    record.kind, record.credits = kind, credits
+    is_over = settle(record, not args.large and ARGV[2], size_of(record), args.ttl, record.followers and args.linger or 0)
   end
 else
-  local row = read_row(args.serial)
-  if row and not row.size and row.token == args.token then drop(args.serial) end
+  local record = read_record(args.serial)
+  if record and not record.size and record.token == args.token then drop(args.serial) end
 end
 
 -- Only a value that somebody wanted kept is missed.

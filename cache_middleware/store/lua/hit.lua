@@ -5,7 +5,7 @@
 -- args.offer is {an entry's token, a key, its expiry}: if that entry answers, ARGV[2] is stored
 -- under the key in place of a reply with the value. So a task's result needs no second round trip.
 
-local pointers = space .. 'c:' .. args.call
+local pointers = namespace .. 'c:' .. args.call
 local serials = call('HMGET', pointers, args.variant, 'f:' .. args.variant)
 
 local function hit()

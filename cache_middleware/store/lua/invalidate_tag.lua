@@ -1,12 +1,12 @@
 -- uses: store/quota
--- One step of invalidating a tag. The first sets a fence that ends all of its rows at once;
+-- One step of invalidating a tag. The first sets a fence that ends all of its records at once;
 -- the others only free memory and count.
 -- args: tag, first.  Reply: live entries dropped, whether more is left.
 
-local tag = space .. 't:' .. args.tag
+local tag = namespace .. 't:' .. args.tag
 if args.first and call('EXISTS', tag) == 1 then
   call('ZADD', tag, 'GT', digits(next_serial()), 'fence')
-  keep_book(now + LAPSE_GRACE)
+  keep_catalog(now + LAPSE_GRACE)
 end
 
 local fence = call('ZSCORE', tag, 'fence')

@@ -2,7 +2,7 @@
 -- The one step in front of every call: hit, follow or lead.
 -- args: the key (task, call, variant, tags); the caller (id, attempt, can_retry, ancestors);
 --   waited, the flight that it has followed; follow, and token with lease: what it may do;
---   refresh; distrust, a row whose value it could not read, and the outcome to take back.
+--   refresh; distrust, a record whose value it could not read, and the outcome to take back.
 -- Reply: hit | shared | error, serial, token, value
 --        follow, serial, whether in back-off, age in ms
 --        taken
@@ -10,8 +10,8 @@
 --        miss | rerun | own_key
 
 if args.distrust then
-  local row = drop(args.distrust)
-  if args.take_back then count(args.take_back, -1, row and row.credits) end
+  local record = drop(args.distrust)
+  if args.take_back then count(args.take_back, -1, record and record.credits) end
 end
 
 local outcome = args.waited and outcome_of(args.waited)
@@ -30,7 +30,7 @@ answer = not is_newcomer and hit()
 if answer then return answer end
 if args.counts_misses then count('miss', 1) end
 
-local flight = read_row(serials[2])
+local flight = read_record(serials[2])
 if flight then
   local is_own_retry = args.id and flight.leader == args.id and args.attempt > flight.attempt
   if flight.size or not is_vouched_for(flight) or (args.refresh and not is_own_retry) then
@@ -56,7 +56,7 @@ if flight then  -- taking over keeps the serial, and with it the followers
   end
 else
   drop_up_to(flights, now - LAPSE_GRACE, 4)
-  flight = new_row()
+  flight = new_record()
   call('HSET', pointers, 'f:' .. args.variant, flight.serial)
   if not args.quiet and call('EXISTS', stats) == 0 then keep_stats() end  -- lists its tenant
 end

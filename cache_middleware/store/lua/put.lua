@@ -8,5 +8,5 @@ if refused then
   discard_upload()
   return reply(refused, 0)
 end
-local row = new_row()
-return reply(false, settle(row, not args.large and ARGV[2], size_of(row), args.ttl, 0) and 1 or 0)
+local record = new_record()
+return reply(false, settle(record, not args.large and ARGV[2], size_of(record), args.ttl, 0) and 1 or 0)

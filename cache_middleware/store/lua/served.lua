@@ -2,7 +2,7 @@
 -- Counts followers that were given the value which peek.lua read.
 -- args: task, call, variant; serial; followers.
 
-local row = outcome_of(args.serial)
-count('shared', args.followers, row and row.credits)
-if row then served(row, args.followers) end
+local record = outcome_of(args.serial)
+count('shared', args.followers, record and record.credits)
+if record then served(record, args.followers) end
 return reply()

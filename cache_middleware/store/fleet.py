@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.server import Server
 
-_READ = Script("store/roster")
+_READ = Script("store/read_fleet")
 _ANNOUNCE = Script("store/announce", when_full=True)
 _TRUSTED_FOR = 1.0
 
@@ -22,7 +22,7 @@ class View(NamedTuple):
     trusted_until: float
 
 
-class Roster:
+class Fleet:
     def __init__(self, server: Server, prefix: str) -> None:
         self._server, self._prefix = server, prefix
         self._view = View(frozenset(), {}, 0)
@@ -41,7 +41,9 @@ class Roster:
 
     def switch(self, task: str, *, on: bool) -> None:
         """Every process obeys once this returns."""
-        self._server.call("SREM" if on else "SADD", self._prefix + "disabled", task, insist=True)
+        self._server.call(
+            "SREM" if on else "SADD", self._prefix + "disabled", task, ignore_breaker=True
+        )
         time.sleep(_TRUSTED_FOR)
 
     def announce(self, versions: Mapping[str, str]) -> None:

@@ -7,11 +7,11 @@
 --   <id>:plain  set   tickets that a result alone finishes; each is its call's task id
 --   bell        list  holds an item while a flight is due
 
-local due, bell = KEYS[1] .. 'due', KEYS[1] .. 'bell'
+local due, wakeups = KEYS[1] .. 'due', KEYS[1] .. 'bell'
 local calls = args.flight and KEYS[1] .. redis.sha1hex(args.flight)
 local plain = calls and calls .. ':plain'
 
-local function ring()
-  if call('LLEN', bell) == 0 then call('LPUSH', bell, 1) end
-  call('PEXPIRE', bell, 1000)
+local function wake_a_worker()
+  if call('LLEN', wakeups) == 0 then call('LPUSH', wakeups, 1) end
+  call('PEXPIRE', wakeups, 1000)
 end

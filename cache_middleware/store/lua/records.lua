@@ -1,0 +1,99 @@
+-- uses: store/counters
+-- Making and dropping records.
+
+-- One step drops no more than this, so that no script holds the server for long.
+local BATCH_RECORDS, BATCH_BYTES = 50, 16 * 1024 * 1024
+-- A lapsed flight is kept a while, for its successor to inherit its followers.
+local LAPSE_GRACE = 60000
+
+local function next_serial()
+  local serial = math.max(micros, (tonumber(call('HGET', catalog, 'last')) or 0) + 1)
+  call('HSET', catalog, 'last', digits(serial))
+  return serial
+end
+
+-- The lists of records expire with the catalog: without them, nothing would ever drop its records.
+local function keep_catalog(moment)
+  moment = digits(math.max(moment, call('PEXPIRETIME', catalog)))
+  for _, key in ipairs({catalog, expiry, lru, flights}) do call('PEXPIREAT', key, moment) end
+end
+
+-- Ends every record that exists now.
+local function raise_valid_from()
+  if not tonumber(call('HGET', catalog, 'floor')) then call('UNLINK', catalog) end  -- junk, if anything
+  valid_from, valid_from_is_known = next_serial(), true
+  call('HSET', catalog, 'floor', digits(valid_from), 'server', server_id())
+  keep_catalog(now + LAPSE_GRACE)
+end
+
+local function new_record()
+  if not read_valid_from() then raise_valid_from() end
+  local serial = digits(next_serial())
+  for _, tag in ipairs(args.tags) do call('ZADD', namespace .. 't:' .. tag, serial, serial) end
+  return {serial = serial, task = args.task, call = args.call, variant = args.variant, tags = args.tags}
+end
+
+-- Saves a record, and keeps what vouches for it alive as long.
+local function write_record(record, moment)
+  local serial = record.serial
+  record.serial = nil
+  call('HSET', catalog, serial, cmsgpack.pack(record))
+  record.serial = serial
+  keep_catalog(moment)
+  keep(namespace .. 'c:' .. record.call, moment)
+  for _, tag in ipairs(record.tags) do keep(namespace .. 't:' .. tag, moment) end
+end
+
+local function unpoint(record, field)
+  local pointers = namespace .. 'c:' .. record.call
+  if call('HGET', pointers, field) == record.serial then call('HDEL', pointers, field) end
+end
+
+local dropped = {records = 0, bytes = 0, entries = 0}
+
+local function has_dropped_enough()
+  return dropped.records >= BATCH_RECORDS or dropped.bytes >= BATCH_BYTES
+end
+
+-- Removes all that belongs to a serial, and returns its record if it had one.
+local function drop(serial)
+  local record = read_record(serial)
+  dropped.records = dropped.records + 1
+  call('ZREM', lru, serial)
+  call('ZREM', expiry, serial)
+  if not (record and record.size) then call('ZREM', flights, serial) end
+  if not record then return nil end
+
+  call('HDEL', catalog, serial)
+  for _, tag in ipairs(record.tags) do call('ZREM', namespace .. 't:' .. tag, serial) end
+  if not record.size then
+    unpoint(record, 'f:' .. record.variant)
+    return record
+  end
+  call('UNLINK', namespace .. 'v:' .. record.token)
+  if record.scope then
+    call('UNLINK', namespace .. 'e:' .. serial)
+    call('ZREMRANGEBYLEX', namespace .. 'm:' .. record.scope, '(' .. record.member, '(' .. record.member .. '\255')
+  end
+  call('HINCRBY', catalog, 'bytes', digits(-record.size))
+  dropped.bytes = dropped.bytes + record.size
+  if record.fresh then
+    unpoint(record, record.variant)
+    call('HINCRBY', catalog, 'entries', -1)
+    if record.fresh > now and (args.purge or read_valid_from() and tonumber(serial) >= valid_from) then
+      dropped.entries = dropped.entries + 1
+    end
+  end
+  return record
+end
+
+-- Drops the records that a zset scores up to `bound`, and returns whether some may be left.
+local function drop_up_to(zset, bound, most)
+  local serials = call('ZRANGEBYSCORE', zset, '-inf', digits(bound), 'LIMIT', 0, most or BATCH_RECORDS)
+  for _, serial in ipairs(serials) do
+    if has_dropped_enough() then return true end
+    drop(serial)
+    call('ZREM', zset, serial)
+  end
+  return #serials == (most or BATCH_RECORDS)
+end
