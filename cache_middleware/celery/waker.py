@@ -59,7 +59,7 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
     def _finish(self, **_: Any) -> None:
         """Steps stop before the pool does, but the followers of its last runs must not be left.
 
-        An autoscaler sees only the queues, and the next release may not know the waiting parked.
+        An autoscaler sees only the queues, and the next release may not know the parked calls.
         """
         self._stopped.set()
         if self._parked:
@@ -67,7 +67,7 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
                 self._serve_due(self._parked)
 
     def _run(self) -> None:
-        parked = self._room
+        parked = self._parked
         while not self._stopped.is_set():
             if time.monotonic() > self._announced_at + _ANNOUNCE_INTERVAL:
                 self._announce()
