@@ -1,0 +1,87 @@
+"""Recognises a model's reply that its provider marks as cut off or filtered. It imports no SDK."""
+
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from itertools import chain, islice
+from typing import Any
+
+MAX_DEPTH = 8
+MAX_WIDTH = 10_000  # parts read at each depth
+
+_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+
+# Only models have a finish reason, so any but these counts as cut off.
+_FINISH_FIELDS = ("finish_reason", "finishReason")
+_FINISHED = frozenset(
+    {"", "null", "finish_reason_unspecified", "stop", "stop_sequence", "end_turn", "eos"}
+    | {"eos_token", "complete", "completed", "tool_call", "tool_calls", "tool_use", "function_call"}
+)
+# Ordinary data has these fields too, so only the providers' own words count.
+_STOP_FIELDS = ("stop_reason", "stopReason", "done_reason")
+_STOPPED_EARLY = frozenset(
+    {"length", "max_tokens", "model_context_window_exceeded", "refusal", "content_filtered"}
+    | {"guardrail_intervened", "malformed_model_output", "malformed_tool_use"}
+)
+_FEEDBACK_FIELDS = {"prompt_feedback": "block_reason", "promptFeedback": "blockReason"}
+_TELLING_FIELDS = frozenset(
+    {*_FINISH_FIELDS, *_STOP_FIELDS, *_FEEDBACK_FIELDS, "incomplete_details", "object", "role"}
+)
+
+
+def is_cut_off(value: Any) -> bool:
+    """Whether the value is, or holds, such a reply: as an SDK's object or dumped to a dict."""
+    if type(value) in _SCALARS:
+        return False
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        contents: list[Iterable[Any]] = []
+        for part in level:
+            if isinstance(part, list | tuple):
+                contents.append(part)
+            elif fields := part if type(part) is dict else _fields(part):
+                if not _TELLING_FIELDS.isdisjoint(fields) and _is_marked(fields):
+                    return True
+                contents.append(fields.values())
+        parts = list(islice(chain.from_iterable(contents), MAX_WIDTH))
+        if _SCALARS.issuperset(map(type, parts)):
+            break
+        level = [part for part in parts if type(part) not in _SCALARS]
+    return False
+
+
+def _is_marked(fields: Mapping[str, Any]) -> bool:
+    status = _word(fields.get("status"))
+    return (
+        any(_word(fields.get(name)) not in _FINISHED for name in _FINISH_FIELDS)
+        or any(_word(fields.get(name)) in _STOPPED_EARLY for name in _STOP_FIELDS)
+        or any(
+            _word(_fields(fields.get(name)).get(reason)) not in ("", "blocked_reason_unspecified")
+            for name, reason in _FEEDBACK_FIELDS.items()
+        )
+        # OpenAI's Responses API marks the response, and each message of its output.
+        or bool(_word(_fields(fields.get("incomplete_details")).get("reason")))
+        or (_word(fields.get("role")) == "assistant" and status == "incomplete")
+        or (
+            _word(fields.get("object")) == "response"
+            and status in ("incomplete", "failed", "cancelled")
+        )
+    )
+
+
+def _fields(value: Any) -> Mapping[str, Any]:
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, type | Enum):
+        return {}
+    slots = getattr(type(value), "__slots__", ())
+    fields = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
+    fields |= getattr(value, "__dict__", {})
+    if hasattr(type(value), "__pydantic_extra__"):
+        fields |= getattr(value, "__pydantic_extra__", None) or {}
+    return fields
+
+
+def _word(value: Any) -> str:
+    if isinstance(value, Enum):
+        value = value.name
+    return value.lower() if isinstance(value, str) else ""
