@@ -71,10 +71,11 @@ class Finder:
             self._index.drop(query.partition, [candidate])  # so that it hides no other
         return None
 
-    def forget(self, namespace: Namespace, scope: str, text: str) -> int:
+    def forget(self, namespace: Namespace, scope: str, text: str, spare: str | None = None) -> int:
         """Drop what would answer `text` in any partition of a scope, and return the count.
 
-        A partition that this process cannot judge, for want of its model, goes whole.
+        A partition that this process cannot judge, for want of its model, goes whole. The
+        entry with the serial `spare` stays in any case.
         """
         index, dropped = Index(self._store, ignore_breaker=True), 0
         partitions = list(index.partitions(namespace, scope))
@@ -84,10 +85,12 @@ class Finder:
             embedded = None
         for partition in partitions:
             if embedded and partition.has_model(embedded[1]):
-                while matches := self._matches(index, partition, embedded[0]):
+                while matches := [
+                    c for c in self._matches(index, partition, embedded[0]) if c.serial != spare
+                ]:
                     dropped += index.drop(partition, matches)
             else:
-                dropped += index.drop_all(partition)
+                dropped += index.drop_all(partition, spare)
         return dropped
 
     def _embed(self, text: str) -> tuple[Probe, bytes]:

@@ -127,10 +127,10 @@ class Index:
         )
         return sum(self._run(_FORGET, partition, {"serials": batch})[0] for batch in batches)
 
-    def drop_all(self, partition: Partition) -> int:
+    def drop_all(self, partition: Partition, spare: str | None = None) -> int:
         total, more = 0, True
         while more:
-            entries, more = self._run(_FORGET, partition, {})
+            entries, more = self._run(_FORGET, partition, {"spare": spare})
             total += entries
         return total
 

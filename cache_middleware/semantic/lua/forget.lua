@@ -1,6 +1,7 @@
 -- uses: store/records
 -- One step of dropping entries of a scope: those listed, or else a whole partition.
--- args: scope; serials or partition.  Reply: live entries dropped, whether more is left.
+-- args: scope; serials, or partition and one serial to spare.
+-- Reply: live entries dropped, whether more is left.
 
 if args.serials then
   for _, serial in ipairs(args.serials) do
@@ -14,7 +15,10 @@ local batch = call('ZRANGEBYLEX', members, '(' .. args.partition, '(' .. args.pa
   'LIMIT', 0, BATCH_RECORDS)
 for _, member in ipairs(batch) do
   if has_dropped_enough() then break end
-  drop(digits((struct.unpack('>I8', member, #args.partition + 9))))
-  call('ZREM', members, member)
+  local serial = digits((struct.unpack('>I8', member, #args.partition + 9)))
+  if serial ~= args.spare then
+    drop(serial)
+    call('ZREM', members, member)
+  end
 end
-return reply(dropped.entries, #batch > 0 and 1 or 0)
+return reply(dropped.entries, dropped.records > 0 and 1 or 0)
