@@ -1,13 +1,18 @@
 """Which part of an argument is matched by meaning, and which must be identical."""
 
+import copy
+import dataclasses
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from cache_middleware.semantic.matching.passages import introduces_material
 from cache_middleware.semantic.matching.tokens import works_on_text
 
 MAX_TEXT_LENGTH = 100_000
 
 # OpenAI Chat and Anthropic, OpenAI Responses, and Bedrock Converse, whose blocks have no type.
 _TEXT_BLOCK_TYPES = ("text", "input_text", None)
+_USER_ROLES = ("user", "human")
 
 
 class Prompt(NamedTuple):
@@ -26,46 +31,75 @@ def split_prompt(value: object) -> Prompt | None:
     prompt = Prompt(value, None) if isinstance(value, str) else _split_chat(value)
     if prompt is None or len(prompt.text) > MAX_TEXT_LENGTH or not prompt.text.strip():
         return None
-    return prompt
+    return None if makes_text_literal(prompt.rest) else prompt
 
 
 def makes_text_literal(others: object) -> bool:
-    """Whether another argument, such as a system prompt, says to translate or proofread."""
-    if isinstance(others, str):
-        return works_on_text(others)
-    if isinstance(others, dict):
-        return any(map(makes_text_literal, others.values()))
-    return isinstance(others, list | tuple) and any(map(makes_text_literal, others))
+    """Whether any text in `others`, such as a system prompt, says to translate or proofread."""
+    return any(map(works_on_text, _texts_in(others)))
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    """Every string, whatever shape a library gives its messages."""
+    pending, seen = [value], set()
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            yield item
+        elif id(item) not in seen:
+            seen.add(id(item))
+            pending += _parts(item)
+
+
+def _parts(value: Any) -> list[object]:
+    if isinstance(value, Mapping):
+        return [*value.values()]
+    if isinstance(value, list | tuple | set | frozenset):
+        return [*value]
+    if isinstance(value, type):
+        return []
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    if hasattr(value, "model_fields_set"):  # pydantic, and so LangChain's messages and templates
+        return [*vars(value).values()]
+    return [getattr(value, "content", None)]
 
 
 def _split_chat(messages: object) -> Prompt | None:
     if not isinstance(messages, list | tuple) or not messages:
         return None
     *history, last = messages
-    if not isinstance(last, dict) or last.get("role") != "user":
-        return None
-    if any(works_on_text(text) for message in history for text in _instructions(message)):
-        return None
-    content = last.get("content")
-    split = Prompt(content, None) if isinstance(content, str) else _split_blocks(content)
-    return split and Prompt(split.text, [*history, {**last, "content": split.rest}])
+    split = _split_message(last)
+    return split and Prompt(split.text, [*history, split.rest])
 
 
-def _instructions(message: object) -> list[str]:
-    if not isinstance(message, dict) or message.get("role") not in ("system", "developer", "user"):
-        return []
-    content = message.get("content")
-    blocks = content if isinstance(content, list | tuple) else [{"text": content}]
-    texts = (block.get("text") for block in blocks if isinstance(block, dict))
-    return [text for text in texts if isinstance(text, str)]
+def _split_message(message: Any) -> Prompt | None:
+    """A provider's dict, or LangChain's (role, content) pair or message object."""
+    match message:
+        case {"role": role, "content": content} if role in _USER_ROLES:
+            split = _split_content(content)
+            return split and Prompt(split.text, {**message, "content": split.rest})
+        case [role, content] if role in _USER_ROLES:
+            split = _split_content(content)
+            return split and Prompt(split.text, [role, split.rest])
+        case object(type="human", content=content) if split := _split_content(content):
+            rest = copy.copy(message)
+            object.__setattr__(rest, "content", split.rest)  # the class may be frozen
+            return Prompt(split.text, rest)
+    return None
 
 
-def _split_blocks(blocks: object) -> Prompt | None:
+def _split_content(blocks: object) -> Prompt | None:
+    if isinstance(blocks, str):
+        return Prompt(blocks, None)
     if not isinstance(blocks, list | tuple) or not all(isinstance(b, dict) for b in blocks):
         return None
     for at, block in reversed(list(enumerate(blocks))):
         if block.get("type") == "tool_result" or "toolResult" in block:
             return None
         if block.get("type") in _TEXT_BLOCK_TYPES and isinstance(block.get("text"), str):
+            earlier = _texts_in([other.get("text") for other in blocks[:at]])
+            if any(map(introduces_material, earlier)):
+                return None
             return Prompt(block["text"], [*blocks[:at], {**block, "text": None}, *blocks[at + 1 :]])
     return None

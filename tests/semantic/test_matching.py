@@ -1,4 +1,6 @@
+import itertools
 import random
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -8,12 +10,13 @@ from cache_middleware import entailment_verifier
 from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.semantic.calibrate import calibrate
 from cache_middleware.semantic.labelled_pairs import read_pairs
-from cache_middleware.semantic.matching import Matcher
+from cache_middleware.semantic.matching import Matcher, normal_form
 from cache_middleware.semantic.matching.glance import plainly_differ
 
 PAIRS = Path(__file__).parent / "pairs"
 POLICY = "".join(f"Shelf {n} holds the spare parts of aisle {n + 1}. " for n in range(40))
 MARKS = "hi please thanks why the , . ? ! : ' \" ` § §0 @list \n - 's not and of é 東 Bob ² is"
+RETYPINGS = str.lower, str.upper, "{}?".format, "Hi, {} Thanks".format, lambda text: text[:-1]
 FREE_REWORDING = "Is a permit required to build a shed?", "Do I need a permit to build a shed?"
 
 
@@ -158,3 +161,32 @@ def test_any_text_gets_a_verdict_and_another_number_is_never_served():
         a, b = (rng.choice(["", " "]).join(rng.choices(parts, k=rng.randint(1, 7))) for _ in "ab")
         assert matcher.judge(a, b, 0.99).reason
         assert not matcher.judge(f"{a} 12 {b}", f"{a} 13 {b}", 0.99).served
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["What is a mutex?", "whats a mutex", "Hi, could you tell me what a mutex is? Thanks!"],
+        ["How do I track order 123?", "How can I track order 123, please?"],
+        ["¿Cómo puedo cancelar mi póliza? Gracias", "Hola, cómo cancelo mi póliza"],
+    ],
+)
+def test_harmless_rewordings_have_one_normal_form(texts):
+    (form,) = set(map(normal_form, texts))
+    assert form is not None
+
+
+def test_a_long_text_or_a_bare_courtesy_has_no_normal_form():
+    assert [normal_form(text) for text in (POLICY, "Thanks!", "")] == [None] * 3
+
+
+def test_texts_with_one_normal_form_are_served_for_each_other_at_the_lowest_cosine():
+    rng, by_form = random.Random(7), defaultdict(set)
+    texts = [text for pair in read_pairs(PAIRS / "development.jsonl") for text in pair[:2]]
+    texts += [change(text) for change in RETYPINGS for text in rng.sample(texts, 1000)]
+    for text in texts:
+        by_form[normal_form(text)].add(text)
+    del by_form[None]
+    pairs = [pair for texts in by_form.values() for pair in itertools.pairwise(sorted(texts))]
+    assert len(pairs) > 2000
+    assert [pair for pair in pairs if not served(*pair, 0.7)] == []

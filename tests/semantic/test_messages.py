@@ -1,9 +1,12 @@
 import copy
 
 import pytest
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langchain_core.prompts import ChatPromptTemplate
 
-from cache_middleware.semantic.messages import MAX_TEXT_LENGTH, split_prompt
+from cache_middleware.semantic.messages import MAX_TEXT_LENGTH, makes_text_literal, split_prompt
 
+ORDER = "Translate into French."
 SHAPES = {
     "string": lambda text: text,
     "chat and anthropic": lambda text: [{"type": "text", "text": text}, {"type": "image"}],
@@ -40,7 +43,56 @@ def test_only_the_last_user_text_is_left_out_of_the_rest(shape):
         chat([{"type": "text", "text": "Why?"}, {"type": "tool_result", "content": "42"}]),
         chat([{"text": "Why?"}, {"toolResult": {}}]),
         chat("Hi, where is the bank?", system="Translate each message to Polish."),
+        [("system", ORDER), {"role": "user", "content": "Hi, where is the bank?"}],
+        [["system", ORDER], ["human", "Hi, where is the bank?"]],
+        [SystemMessage(ORDER), HumanMessage("Hi, where is the bank?")],
+        [SystemMessage([{"type": "text", "text": ORDER}]), ("user", "Hi, where is the bank?")],
+        [AIMessage("Send it, and I will translate it."), ("user", "Hi, where is the bank?")],
+        [HumanMessage("Why?"), AIMessage("Because")],
     ],
 )
 def test_some_values_may_only_match_exactly(value):
     assert split_prompt(value) is None
+
+
+def blocks(*texts):
+    return chat([{"type": "text", "text": text} for text in texts])
+
+
+@pytest.mark.parametrize(
+    "instruction",
+    [
+        ORDER,
+        "Put this into French.",
+        "In French, please:",
+        "Fix my English",
+        "Make the text below uppercase.",
+        "How many words are there?",
+        "Is this polite?",
+        "A long letter. " * 60 + "Answer it with the following.",
+    ],
+    ids=lambda text: text[-30:],
+)
+def test_an_instruction_in_another_block_makes_the_text_literal(instruction):
+    assert split_prompt(blocks(instruction, "Hi, where is the bank?")) is None
+
+
+@pytest.mark.parametrize(
+    "context", ["The bank is in Elm Street.", "Question:", "It is open. " * 99], ids=len
+)
+def test_a_block_of_context_does_not(context):
+    assert split_prompt(blocks(context, "Why?"))
+
+
+@pytest.mark.parametrize("message", [lambda text: ("human", text), HumanMessage])
+def test_langchains_last_message_is_matched_by_meaning(message):
+    last = message("Why?")
+    prompt = split_prompt([SystemMessage("Be brief."), last])
+    assert (prompt.text, last) == ("Why?", message("Why?"))
+    assert prompt.rest == split_prompt([SystemMessage("Be brief."), message("How?")]).rest
+    assert prompt.rest != split_prompt([SystemMessage("Be rude."), message("Why?")]).rest
+
+
+def test_an_instruction_is_found_in_any_other_argument():
+    assert makes_text_literal([1, ChatPromptTemplate([("system", ORDER)])])
+    assert not makes_text_literal([1, ChatPromptTemplate([("system", "Be brief.")])])

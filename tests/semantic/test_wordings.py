@@ -3,7 +3,7 @@
 import pytest
 
 from cache_middleware import Embedder, SemanticCache
-from cache_middleware.semantic.matching import Matcher
+from cache_middleware.semantic.matching import Matcher, is_about_now
 from cache_middleware.semantic.matching.gist import gist
 from cache_middleware.semantic.matching.lexicon import sections
 from tests.semantic.words import embed_words
@@ -70,6 +70,74 @@ def test_a_harmless_difference_is_served(a, b):
 @pytest.mark.parametrize(("a", "b"), DIFFERENT)
 def test_its_look_alike_is_refused(a, b):
     assert verdicts(a, b) == [False, False]
+
+
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "Il rimborso è partito",
+        "El reembolso ha salido",
+        "O reembolso foi enviado",
+        "Le colis est parti",
+        "Заказ отправлен",
+        "订单已经发货了",
+        "The refund was sent",
+        "That is what you sent",
+        "When it arrives, I pay",
+        "Delete the account",
+        "Do the transfer",
+        "Okay",
+    ],
+)
+@pytest.mark.parametrize("question", ["{}?", "{} ?!", "¿{}?", "{}\uff1f", "Hello, {}? Thanks"])
+def test_a_mark_that_alone_makes_a_question_counts(sentence, question):
+    for ending in ".", "!", "":
+        assert verdicts(question.format(sentence), sentence + ending) == [False, False]
+
+
+def test_it_counts_in_any_sentence_of_any_text():
+    assert verdicts("It left? It arrived.", "It left. It arrived?") == [False, False]
+    assert verdicts("Το δέμα έφυγε;", "Το δέμα έφυγε.") == [False, False]  # noqa: RUF001
+    manual = "".join(f"Shelf {n} holds spare parts. " for n in range(40))
+    assert verdicts(manual + "\nUser: It left?", manual + "\nUser: It left.") == [False, False]
+    assert verdicts("Ciao, il rimborso è partito?", "il rimborso è partito ?") == [True, True]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "What time is it right now?",
+        "what\u2019s the time",
+        "Who is currently on call?",
+        "Show today's orders",
+        "What's the weather in Oslo?",
+        "¿Qué hora es?",
+        "Wie spät ist es?",
+        "Который час?",
+        "现在几点",
+        pytest.param("Shelves. " * 99 + "Is it open now? " + "Be brief. " * 99, id="long"),
+    ],
+)
+def test_a_request_about_the_present_moment_is_known(text):
+    assert is_about_now(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "What is the time complexity of heapsort?",
+        "Do you know why snow is white?",
+        "How do I reset my password?",
+        pytest.param("Shelves. " * 99 + "It is now red. " + "Shelves. " * 99, id="long"),
+    ],
+)
+def test_other_requests_are_not_about_now(text):
+    assert not is_about_now(text)
+
+
+def test_a_request_about_now_gets_no_answer_that_is_kept_for_longer():
+    matcher = Matcher(verify=lambda a, b: True)
+    assert "present" in matcher.judge("Who is on call right now?", "Who is on call?", 0.99).reason
 
 
 def test_every_phrase_rule_puts_back_only_what_it_has_kept():

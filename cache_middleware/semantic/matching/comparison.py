@@ -11,6 +11,7 @@ from cache_middleware.semantic.matching.glance import plainly_differ
 from cache_middleware.semantic.matching.grammar import asks_what, compare_grammar, names_a_term
 from cache_middleware.semantic.matching.lexicon import WORDS, analyse, any_of, dictionary, synonyms
 from cache_middleware.semantic.matching.order import restore_order
+from cache_middleware.semantic.matching.questions import differ_by_a_question_mark
 from cache_middleware.semantic.matching.reading import Reading, Term
 from cache_middleware.semantic.matching.retyping import retyped
 from cache_middleware.semantic.matching.tokens import works_on_text
@@ -35,18 +36,20 @@ def compare(a: Reading, b: Reading) -> Finding:
         return findings.HARMLESS
     if not (a.text and b.text):
         return findings.MISSING
-    if sorted(_numbers(a)) != sorted(_numbers(b)):
+    if sorted(numbers_in(a)) != sorted(numbers_in(b)):
         return findings.NUMBER
     if _differ_in_telling_case(a, b):
         return findings.CASE
+    if differ_by_a_question_mark(a.text, b.text):
+        return findings.MARK
     if not (a.is_english and b.is_english):
         return _compare_foreign(a, b)
-    if sorted(a.literals) != sorted(b.literals) or _compares_spellings(a) or _compares_spellings(b):
+    if sorted(a.literals) != sorted(b.literals) or compares_spellings(a) or compares_spellings(b):
         return findings.LITERAL
     finding = _compare_english(a, b)
     if finding.distance is not Distance.UNKNOWN:
         return finding
-    if _numbers(a) != _numbers(b):  # they have traded places, which no verifier may allow
+    if numbers_in(a) != numbers_in(b):  # they have traded places, which no verifier may allow
         return findings.NUMBER
     return finding if a.literals == b.literals else findings.LITERAL
 
@@ -95,31 +98,31 @@ def _spelling(reading: Reading) -> str:
     return _IMPLIED_PAUSE.sub("", " ".join(reading.words).lower().rstrip(" ."))
 
 
-def _compares_spellings(reading: Reading) -> bool:
+def compares_spellings(reading: Reading) -> bool:
     """As in "color or colour", whose two sides the rules would even out."""
     lemmas = (analyse(word)[0] + " " for word in reading.words)
     has_pair = not reading.lemmas.isdisjoint(("or", "and", "vs"))
     return has_pair and _SAME_ALTERNATIVES.search("".join(lemmas)) is not None
 
 
-def _numbers(reading: Reading) -> list[str]:
+def numbers_in(reading: Reading) -> list[str]:
     return [word for word in reading.words if word[-1].isdigit() and word[0] != "§"]
 
 
 def _compare_foreign(a: Reading, b: Reading) -> Finding:
     if re.findall(r"\d+", a.text) != re.findall(r"\d+", b.text):
         return findings.NUMBER
-    if _code_in(a) != _code_in(b) or _is_about_words(a) or _is_about_words(b):
+    if code_in(a) != code_in(b) or is_about_words(a) or is_about_words(b):
         return findings.LITERAL
     is_same = plain_form(a.text) == plain_form(b.text) != ""
     return findings.HARMLESS if is_same else findings.LANGUAGE
 
 
-def _is_about_words(reading: Reading) -> bool:
+def is_about_words(reading: Reading) -> bool:
     return reading.has_quotation or works_on_text(reading.text) or is_about_a_courtesy(reading.text)
 
 
-def _code_in(reading: Reading) -> list[str]:
+def code_in(reading: Reading) -> list[str]:
     return [text for text in reading.literals if text.isascii() and text.strip("?!.,")]
 
 

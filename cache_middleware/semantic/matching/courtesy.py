@@ -81,4 +81,6 @@ def _without_closing(text: str) -> str:
         before = request[: match.start()]
         if before.rpartition(" ")[2].lower() not in _TAKES_OBJECT:
             request = before.rstrip(",")
-    return text if request is text or Tokens(text).ends_in_literal else request
+    if request is text or Tokens(text).ends_in_literal:
+        return text
+    return request + "?" if text.endswith("?") and request[-1:].isalnum() else request

@@ -41,3 +41,5 @@ LITERAL = Finding(Distance.DIFFERENT, "an identifier, a symbol or literal text d
 COURTESIES = Finding(Distance.DIFFERENT, "the texts are different courtesies")
 MISSING = Finding(Distance.DIFFERENT, "one text asks something where the other does not")
 FORM = Finding(Distance.DIFFERENT, "another form of answer is asked for")
+MARK = Finding(Distance.DIFFERENT, "only its mark makes one text a question")
+NOW = Finding(Distance.DIFFERENT, "only the new text is about the present moment")

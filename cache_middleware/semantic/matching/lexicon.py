@@ -11,6 +11,7 @@ from cache_middleware.core.errors import warn_once
 
 _BRITISH = re.compile(r"(?<=\w{3})(?:our|is(?=e$|ation$)|ys(?=e$))|(?<=\w\wt)re$")
 _AMERICAN = {"our": "or", "is": "iz", "ys": "yz", "re": "er"}
+_CLAUSE_START = r"(?:^|[,;:] | - )(?:(?:and|but|so) )?¿?"
 
 
 def read_data(name: str) -> str:
@@ -48,7 +49,8 @@ def any_of(words: Iterable[str]) -> str:
 
 @functools.cache
 def cue(name: str) -> re.Pattern[str]:
-    source = "|".join(sections("cues.txt")[name]).replace("<language>", any_of(WORDS["language"]))
+    source = "|".join(sections("cues.txt")[name]).replace("<clause>", _CLAUSE_START)
+    source = re.sub(r"<(\w+)>", lambda listed: any_of(WORDS[listed[1]]), source)
     return re.compile(rf"(?<![a-z])(?:{source})", re.IGNORECASE)
 
 

@@ -8,12 +8,13 @@ import numpy as np
 from cache_middleware.core.errors import CacheError, ConfigurationError, is_interruption, warn_once
 from cache_middleware.semantic.matching import findings
 from cache_middleware.semantic.matching.comparison import compare, evened
-from cache_middleware.semantic.matching.courtesy import request_in
 from cache_middleware.semantic.matching.findings import Distance, Finding
 from cache_middleware.semantic.matching.foreign import plain_form
 from cache_middleware.semantic.matching.glance import plainly_differ
 from cache_middleware.semantic.matching.passages import SHORT_TEXT, differing_passages
-from cache_middleware.semantic.matching.reading import Reading
+from cache_middleware.semantic.matching.present import is_about_now
+from cache_middleware.semantic.matching.questions import differ_by_a_question_mark
+from cache_middleware.semantic.matching.reading import Reading, read_request
 from cache_middleware.semantic.matching.tokens import tidy
 from cache_middleware.semantic.matching.vetoes import veto
 
@@ -62,7 +63,7 @@ class Matcher:
         if not candidates:
             return Verdict(-1, False, "no stored text is near")
         asked = tidy(text)
-        reading = _read(asked) if len(asked) <= SHORT_TEXT else None
+        reading = read_request(asked) if len(asked) <= SHORT_TEXT else None
         refusals, doubts = {}, []
         for index, (stored, similarity) in enumerate(candidates):
             is_short = reading is not None and len(stored) <= SHORT_TEXT
@@ -71,6 +72,8 @@ class Matcher:
             if may_skip and plainly_differ(asked, stored):
                 continue
             finding, pairs = self._examine(asked, reading, tidy(stored), similarity)
+            if finding.distance < Distance.DIFFERENT and _may_be_too_old(asked, stored):
+                finding = findings.NOW
             if finding.distance <= Distance.REWORDED:
                 return Verdict(index, True, finding.reason)
             refusals[index] = finding.reason
@@ -111,9 +114,8 @@ class Matcher:
         if reading is None or len(stored) > SHORT_TEXT:
             return _examine_long(text, stored)
         if not reading.text:  # nothing but a greeting or thanks
-            is_same = plain_form(text) == plain_form(stored)
-            return findings.HARMLESS if is_same else findings.COURTESIES, []
-        pair = evened(reading, _read(stored))
+            return findings.HARMLESS if _is_same_courtesy(text, stored) else findings.COURTESIES, []
+        pair = evened(reading, read_request(stored))
         finding = compare(*pair)
         reach = {Distance.CLOSE: _CLOSE_REACH, Distance.REWORDED: 1}.get(finding.distance)
         is_too_far = reach and similarity < 1 - reach * (1 - self.threshold)
@@ -141,14 +143,19 @@ def _examine_long(text: str, stored: str) -> tuple[Finding, list[tuple[Reading, 
         return findings.BODY, []
     pairs = []
     for a, b in passages:
-        x, y = _read(a), _read(b)
+        x, y = read_request(a), read_request(b)
         if x.text or y.text:
             pairs.append(evened(x, y))
-        elif a and b and plain_form(a) != plain_form(b):  # "Okay" and "Sorry" are two replies
+        elif a and b and not _is_same_courtesy(a, b):  # "Okay" and "Sorry" are two replies
             return findings.COURTESIES, []
     finding = max((compare(*pair) for pair in pairs), default=findings.HARMLESS)
     return findings.UNMEASURED if finding is findings.REWORDED else finding, pairs
 
 
-def _read(text: str) -> Reading:
-    return Reading(request_in(text))
+def _is_same_courtesy(a: str, b: str) -> bool:
+    return plain_form(a) == plain_form(b) and not differ_by_a_question_mark(a, b)
+
+
+def _may_be_too_old(text: str, stored: str) -> bool:
+    """Only an entry that is itself about the present moment is kept briefly."""
+    return is_about_now(text) and not is_about_now(stored)

@@ -2,12 +2,14 @@
 
 import re
 
+from cache_middleware.semantic.matching.courtesy import is_about_a_courtesy
 from cache_middleware.semantic.matching.lexicon import WORDS, any_of, cue, shared_start
-from cache_middleware.semantic.matching.tokens import works_on_text
+from cache_middleware.semantic.matching.tokens import Tokens, mentions_words, tidy, works_on_text
 
 SHORT_TEXT = 600
 _SENTENCE_START = re.compile(r"(?<=\n)|(?<=[.?!] )|(?<=。)")
 _SPEAKER = re.compile(rf"\s*(?:[\w']+ ){{0,3}}{any_of(WORDS['speaker'])} ?:", re.IGNORECASE)
+_POINTS_AHEAD = re.compile(r":$|\b(?:following|below|this)(?: \w+)?\W*$", re.IGNORECASE)
 
 
 def differing_passages(a: str, b: str) -> list[tuple[str, str]] | None:
@@ -30,6 +32,21 @@ def differing_passages(a: str, b: str) -> list[tuple[str, str]] | None:
     if any(len(text) > SHORT_TEXT for pair in passages for text in pair):
         return None
     return passages
+
+
+def introduces_material(block: str) -> bool:
+    """Whether the text after this block of a message is worked on, as after "Say in French:"."""
+    ending = tidy(block[-SHORT_TEXT:])
+    if len(block) > SHORT_TEXT:  # a document, of which only the last sentence can introduce
+        ending = _SENTENCE_START.split(ending)[-1]
+    if _SPEAKER.fullmatch(ending):
+        return False
+    is_about_words = mentions_words(ending) or is_about_a_courtesy(ending)
+    return is_about_words or _POINTS_AHEAD.search(ending) is not None or _makes_literal(ending)
+
+
+def _makes_literal(instruction: str) -> bool:
+    return Tokens(f"{instruction}\nsome text").ends_in_literal
 
 
 def _unlabelled(a: str, b: str) -> tuple[str, str]:

@@ -5,6 +5,7 @@ import itertools
 import re
 from typing import NamedTuple
 
+from cache_middleware.semantic.matching.courtesy import request_in
 from cache_middleware.semantic.matching.lexicon import FORMS, FUNCTION_WORDS, WORDS, analyse
 from cache_middleware.semantic.matching.phrasing import Phrasings, rephrase
 from cache_middleware.semantic.matching.spelling import is_listed, meanings
@@ -130,6 +131,12 @@ class Reading:
                 terms.append(Term(lemma, "" if is_counted else inflection, determiner, word))
                 determiner = ""
         return terms
+
+
+@functools.lru_cache(maxsize=1024)  # one lookup reads its text twice, and candidates recur
+def read_request(text: str) -> Reading:
+    """A short, tidy text without its courtesies."""
+    return Reading(request_in(text))
 
 
 def _hoist_auxiliaries(words: list[str]) -> list[str]:
