@@ -1,12 +1,12 @@
-"""Points as `cache_control` on a block: Anthropic's Messages API, and Claude through LiteLLM."""
+"""Points as `cache_control` on a block: Anthropic's Messages API, and LiteLLM."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from cache_middleware.prompt.models import Target
+from cache_middleware.prompt.models import LITELLM_ANTHROPIC_APIS, LITELLM_GATEWAYS, Target
 from cache_middleware.prompt.options import MESSAGES, SYSTEM, TOOLS
-from cache_middleware.prompt.points import Point
+from cache_middleware.prompt.points import Point, message_points
 from cache_middleware.prompt.request import (
     SYSTEM_ROLES,
     Path,
@@ -17,13 +17,14 @@ from cache_middleware.prompt.request import (
     field,
     fields_of,
     has_text,
+    is_user_turn,
     last_block,
     last_system_text,
     with_marker,
 )
 
 # Where a block keeps further blocks. Tool inputs and schemas are data, and are never searched.
-_NESTS = ("content", "source", "tool_references")
+_NESTS = ("content", "source", "tool_references", "tool_changes", "tool", "definition")
 _LEAF_TYPES = ("text", "tool_use", "thinking", "image", "image_url", "function")
 _MARKABLE_TYPES = ("image", "document", "tool_use", "tool_result")
 _LITELLM_MEDIA_TYPES = ("image_url", "file", "image", "document")
@@ -52,17 +53,18 @@ class Anthropic:
         places = (self._place_in_message(message, ("messages",), target) for message in messages)
         if request.get(self.MARKER) and not any(places):
             raise UnsafeToMarkError("its top-level cache_control has no message to land on")
-        latest = next(
-            (n for n in reversed(range(len(messages))) if self._is_turn(messages[n])), None
-        )
-        if latest is not None and not held & {latest, len(messages)}:
-            path = self._place_in_message(messages[latest], ("messages", latest), target)
-            if path:
-                yield Point(MESSAGES, latest, path)
+        if len(messages) not in held:
+            yield from message_points(
+                (n for n in reversed(range(len(messages))) if self._is_turn(messages[n])),
+                lambda n: self._place_in_message(messages[n], ("messages", n), target),
+                held,
+                target,
+            )
         marked = {point.section for point in found}
         if SYSTEM not in marked and (path := self._place_in_system(request)):
             yield Point(SYSTEM, 0, path)
-        if TOOLS not in marked and (path := last_block(request.get("tools"), ("tools",), _loads)):
+        tools = request.get("tools") if target.model.family == "claude" else None
+        if TOOLS not in marked and (path := last_block(tools, ("tools",), _loads)):
             yield Point(TOOLS, 0, path)
 
     def add(self, request: Request, path: Path, fields: Request) -> Request:
@@ -74,7 +76,7 @@ class Anthropic:
             _collect(field(message, "content"), path, MESSAGES, index, found)
 
     def _is_turn(self, message: Any) -> bool:
-        return field(message, "role") == "user" and bool(field(message, "content"))
+        return is_user_turn(message)
 
     def _place_in_message(self, message: Any, path: Path, target: Target) -> Path | None:
         return last_block(field(message, "content"), (*path, "content"), _is_markable)
@@ -84,7 +86,7 @@ class Anthropic:
 
 
 class LiteLLM(Anthropic):
-    """OpenAI-shaped messages, which LiteLLM translates for Anthropic, Vertex or Bedrock."""
+    """OpenAI-shaped messages, which LiteLLM translates for its backend."""
 
     def find(self, request: Request) -> list[Point]:
         if request.get("cache_control_injection_points"):
@@ -109,9 +111,13 @@ class LiteLLM(Anthropic):
         return field(message, "role") == "tool" or super()._is_turn(message)
 
     def _place_in_message(self, message: Any, path: Path, target: Target) -> Path | None:
-        if field(message, "role") == "tool":
+        is_tool_result = field(message, "role") == "tool"
+        if target.model.family == "nova":  # it takes a point only straight after text
+            content = None if is_tool_result else field(message, "content")
+            return last_block(content, (*path, "content"), _is_text)
+        if is_tool_result and target.backend not in LITELLM_GATEWAYS:
             return path
-        any_document = target.backend in ("anthropic", "vertex_ai")
+        any_document = target.backend in LITELLM_ANTHROPIC_APIS
 
         def is_markable(part: Any) -> bool:
             if part.get("type") in _LITELLM_MEDIA_TYPES:

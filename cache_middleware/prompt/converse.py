@@ -1,12 +1,11 @@
 """Points as `cachePoint` elements between blocks: Bedrock's Converse API."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import Any
 
 from cache_middleware.prompt.models import Target
 from cache_middleware.prompt.options import MESSAGES, SYSTEM, TOOLS
-from cache_middleware.prompt.points import Point
+from cache_middleware.prompt.points import Point, message_points
 from cache_middleware.prompt.request import (
     Path,
     Request,
@@ -14,12 +13,11 @@ from cache_middleware.prompt.request import (
     elements,
     field,
     has_text,
+    is_user_turn,
     last_block,
 )
 
 _TOOLS_PATH = ("toolConfig", "tools")
-# Nova reads an entry only at a point, so the points of earlier turns have to stay in place.
-_NOVA_TURNS = 3
 _MARKABLE_KINDS = frozenset(
     ("image", "video", "audio", "toolUse", "toolResult", "guardContent", "searchResult")
 )
@@ -46,7 +44,15 @@ class Converse:
     def propose(self, request: Request, target: Target, found: list[Point]) -> Iterator[Point]:
         is_nova = target.model.family == "nova"
         held = {point.message for point in found if point.section == MESSAGES}
-        yield from _message_points(elements(request.get("messages")), held, is_nova)
+        messages = elements(request.get("messages"))
+
+        def place_in(index: int) -> Path | None:
+            blocks = elements(field(messages[index], "content"))
+            path = ("messages", index, "content")
+            return last_block(blocks, path, _is_text if is_nova else _is_markable)
+
+        turns = (n for n in reversed(range(len(messages))) if is_user_turn(messages[n]))
+        yield from message_points(turns, place_in, held, target)
         marked = {point.section for point in found}
         system = elements(request.get("system"))
         if SYSTEM not in marked and (path := last_block(system, ("system",), _is_text)):
@@ -65,25 +71,6 @@ class Converse:
 
 def _tools(request: Request) -> Sequence[Any]:
     return elements(field(request.get("toolConfig"), "tools"))
-
-
-def _message_points(messages: Sequence[Any], held: set[int], is_nova: bool) -> Iterator[Point]:
-    turns = [
-        index
-        for index in reversed(range(len(messages)))
-        if field(messages[index], "role") == "user" and field(messages[index], "content")
-    ]
-    if not turns or turns[0] in held:
-        return
-
-    def point_in(index: int) -> Point | None:
-        blocks = elements(field(messages[index], "content"))
-        path = last_block(blocks, ("messages", index, "content"), is_markable)
-        return Point(MESSAGES, index, path) if path else None
-
-    is_markable = _is_text if is_nova else _is_markable
-    points = filter(None, map(point_in, turns if is_nova else turns[:1]))
-    yield from (point for point in islice(points, _NOVA_TURNS) if point.message not in held)
 
 
 def _is_text(block: Any) -> bool:

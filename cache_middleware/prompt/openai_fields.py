@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from cache_middleware.core.errors import warn_once
 from cache_middleware.prompt.models import Target
 from cache_middleware.prompt.options import MESSAGES, SYSTEM, Options
 from cache_middleware.prompt.request import (
@@ -58,7 +59,7 @@ def steer(request: Request, target: Target, options: Options, key: str | None) -
     cache_options = {}
     if lifetime := messages_lifetime or (shared if shared in point_lifetimes else None):
         cache_options["ttl"] = lifetime
-    if not options.marks(MESSAGES):
+    if not options.marks(MESSAGES) and _can_be_explicit(request, options):
         cache_options["mode"] = "explicit"
     return _with_cache_options(request, cache_options) if cache_options else request
 
@@ -83,6 +84,19 @@ def prefix_ends(request: Request, target: Target) -> Iterator[tuple[Path, str]]:
     yield (), lifetime
 
 
+def _can_be_explicit(request: Request, options: Options) -> bool:
+    """Explicit mode with no breakpoint caches nothing, which is right only if that was asked."""
+    sent = as_sent(request)
+    name = _conversation(sent)
+    if not options.marks(SYSTEM) or any(_breakpoints(name, elements(sent.get(name)))):
+        return True
+    warn_once(
+        "PromptCache ignores messages_ttl=False for a request with no breakpoint, since OpenAI "
+        "would cache none of it: put the system prompt in a developer message, not `instructions`"
+    )
+    return False
+
+
 def _conversation(request: Request) -> str:
     return "messages" if "messages" in request else "input"
 
@@ -96,9 +110,10 @@ def _point_lifetimes(request: Request, target: Target) -> tuple[str, ...]:
 
 def _breakpoints(name: str, messages: Any) -> Iterator[tuple[Path, Any]]:
     for index, message in enumerate(messages):
-        for position, part in enumerate(elements(field(message, "content"))):
-            if marker := field(part, _MARKER):
-                yield (name, index, "content", position), marker
+        for parts in ("content", "output"):  # a tool's result has the second
+            for position, part in enumerate(elements(field(message, parts))):
+                if marker := field(part, _MARKER):
+                    yield (name, index, parts, position), marker
 
 
 def _with_system_breakpoint(request: Request, lifetime: str | None) -> Request:

@@ -1,6 +1,7 @@
 """Cache points, whatever their markers look like: how many fit, and how long each one lives."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from typing import NamedTuple, Protocol
 
 from cache_middleware.core.errors import warn_once
@@ -16,6 +17,8 @@ from cache_middleware.prompt.request import (
 )
 
 MAX_POINTS = 4
+# Nova reads an entry only at a point, so the points of earlier turns have to stay in place.
+_NOVA_TURNS = 3
 
 _BY_HAND, _ON_SECTION, _INHERITED = range(3)  # ranks of a lifetime, highest first
 
@@ -76,6 +79,18 @@ def place(request: Request, dialect: Dialect, target: Target, options: Options) 
         elif lifetime and wish.rank != _BY_HAND:
             request = _with_lifetime(request, _marker(point, dialect), lifetime)
     return request
+
+
+def message_points(
+    turns: Iterator[int], place_in: Callable[[int], Path | None], held: set[int], target: Target
+) -> Iterator[Point]:
+    """New points for the latest turn, or for Nova the last few. `turns` starts at the latest."""
+    latest = next(turns, None)
+    if latest is None or latest in held:
+        return
+    candidates = chain([latest], turns if target.model.family == "nova" else ())
+    points = (Point(MESSAGES, index, path) for index in candidates if (path := place_in(index)))
+    yield from (point for point in islice(points, _NOVA_TURNS) if point.message not in held)
 
 
 def _marker(point: Point, dialect: Dialect) -> Path:

@@ -47,6 +47,10 @@ def has_text(value: Any) -> bool:
     return isinstance(value, str) and bool(value) and not value.isspace()
 
 
+def is_user_turn(message: Any) -> bool:
+    return field(message, "role") == "user" and bool(field(message, "content"))
+
+
 def as_sent(request: Request) -> Request:
     """The request with `extra_body` laid over it, as the SDKs send it."""
     extra_body = request.get("extra_body")

@@ -1,4 +1,7 @@
+import json
 import logging
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from celery import Celery
@@ -48,3 +51,19 @@ def in_task(cache):
             return llm(function, *arguments)
 
     return in_task
+
+
+@pytest.fixture
+def recorder():
+    """A server that keeps the `bodies` of requests to any path, and refuses each with a 400."""
+
+    class Refuse(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_error(400)
+
+    with HTTPServer(("127.0.0.1", 0), Refuse) as server:
+        server.url, server.bodies = f"http://127.0.0.1:{server.server_port}", []
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()

@@ -13,6 +13,7 @@ from tests.prompt.shapes import (
     converse_request,
     litellm_request,
     points,
+    responses_request,
 )
 
 PROFILE = "arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/a1b2c3"
@@ -56,7 +57,6 @@ def test_the_anthropic_sdk_on_bedrock_gets_bedrocks_limits():
         ("arn:aws:bedrock:us-east-1::foundation-model/anthropic.claude-opus-5", WITH_LIFETIME),
         ("meta.llama3-70b-instruct-v1:0", UNMARKED),
         ("us.writer.palmyra-x5-v1:0", UNMARKED),
-        ("us.amazon.nova-premier-v1:0", UNMARKED),
         ("openai.gpt-5.6-luna", UNMARKED),
     ],
 )
@@ -65,10 +65,10 @@ def test_bedrock_models_are_told_apart(model, expected, strategy):
     assert marks("litellm", f"bedrock/{model}", strategy=strategy) == expected
 
 
-@pytest.mark.parametrize("size", ["micro", "lite", "pro", "2-lite"])
-def test_nova_is_marked_on_converse_only(size):
+@pytest.mark.parametrize("size", ["micro", "lite", "pro", "premier", "2-lite", "2-pro-preview"])
+def test_nova_is_marked_without_a_lifetime(size):
     assert marks("bedrock", f"us.amazon.nova-{size}-v1:0") == WITHOUT_LIFETIME
-    assert marks("litellm", f"bedrock/amazon.nova-{size}-v1:0", strategy="anthropic") == UNMARKED
+    assert marks("litellm", f"bedrock/amazon.nova-{size}-v1:0") == WITHOUT_LIFETIME
 
 
 @pytest.mark.parametrize(
@@ -77,11 +77,14 @@ def test_nova_is_marked_on_converse_only(size):
         ("bedrock", PROFILE),
         ("litellm", f"bedrock/converse/{PROFILE}"),
         ("litellm", "litellm_proxy/smart"),
-        ("litellm", "openrouter/anthropic/claude-sonnet-5"),
+        ("litellm", "deepinfra/anthropic/claude-sonnet-5"),
     ],
 )
-def test_opaque_identifiers_are_claude_only_under_the_anthropic_strategy(provider, model):
+def test_opaque_identifiers_are_claude_only_under_the_anthropic_strategy(provider, model, warnings):
+    assert marks(provider, model, models={model: Model("none")}) == UNMARKED
+    assert warnings() == []
     assert marks(provider, model) == UNMARKED
+    assert f"adds nothing for {model}" in warnings()[0]
     assert marks(provider, model, strategy="anthropic") == WITH_LIFETIME
 
 
@@ -131,6 +134,17 @@ def test_other_models_behind_an_openai_compatible_endpoint_get_nothing(model):
     request = chat_request(model=model)
     cache = PromptCache(strategy="anthropic", ttl="24h", cache_key="k")
     assert cache.apply(request, provider="openai") == request
+
+
+def test_openais_models_on_bedrock_are_marked_through_openais_client(warnings):
+    cache = PromptCache(ttl="30m", cache_key="k")
+    marked = cache.apply(responses_request(model="us.openai.gpt-6-sol"), provider="openai")
+    assert list(points(marked)) == ["input.0.content.0"]
+    assert marked["prompt_cache_key"] == "k"
+    assert marked["extra_body"] == {"prompt_cache_options": {"ttl": "30m"}}
+    assert warnings() == []
+    assert marks("bedrock", "us.openai.gpt-6-sol") == UNMARKED
+    assert "adds nothing for us.openai.gpt-6-sol" in warnings()[0]
 
 
 def test_users_rows_come_before_the_built_in_table():

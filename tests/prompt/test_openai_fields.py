@@ -81,6 +81,18 @@ def test_responses_instructions_are_not_marked():
     assert apply(request) == request
 
 
+@pytest.mark.parametrize("fields", [{"instructions": "rules"}, {}])
+def test_explicit_mode_needs_a_breakpoint_or_it_would_turn_caching_off(fields, warnings):
+    request = {"model": "gpt-6-sol", "input": "hello", **fields}
+    assert apply(request, messages_ttl=False) == request
+    assert "ignores messages_ttl=False" in warnings()[0]
+
+    explicit = {"prompt_cache_options": {"mode": "explicit"}}
+    assert apply(request, messages_ttl=False, system_prompt_ttl=False)["extra_body"] == explicit
+    by_hand = [{"type": "function_call_output", "output": [text(**BREAKPOINT)]}]
+    assert apply(request | {"input": by_hand}, messages_ttl=False)["extra_body"] == explicit
+
+
 @pytest.mark.parametrize(
     ("build", "options", "on_system", "cache_options"),
     [
