@@ -2,7 +2,7 @@
 
 from cache_middleware.prompt.cache import PromptCache
 from cache_middleware.prompt.models import Model
-from cache_middleware.prompt.tokens import Price
+from cache_middleware.prompt.prices import Price
 from cache_middleware.prompt.usage import Usage
 
 __all__ = ["Model", "Price", "PromptCache", "Usage"]

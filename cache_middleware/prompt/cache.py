@@ -5,15 +5,15 @@ from datetime import timedelta
 from typing import Any, Literal, TypeVar
 
 from cache_middleware.core import checks
-from cache_middleware.core.errors import ConfigurationError
+from cache_middleware.core.errors import ConfigurationError, warn_once
 from cache_middleware.prompt import clients
 from cache_middleware.prompt.exchange import Exchange
 from cache_middleware.prompt.marking import mark
-from cache_middleware.prompt.models import Model, ModelTable, Provider, row_for
+from cache_middleware.prompt.meter import Meter, run_with_store
+from cache_middleware.prompt.models import Model, ModelTable, Provider
 from cache_middleware.prompt.options import Options
+from cache_middleware.prompt.prices import LIBRARY_CURRENCY, Price, PriceList
 from cache_middleware.prompt.request import Request
-from cache_middleware.prompt.tokens import Price
-from cache_middleware.prompt.usage import Meter, run_with_store
 
 Client = TypeVar("Client")
 
@@ -25,7 +25,8 @@ class PromptCache:
     that the sections inherit; a section takes True, its own lifetime, or False for no point.
     `cache_key` is OpenAI's routing key: None derives it from the session, False sends none.
     `models` maps name patterns to a known model's name or to a `Model`, and `prices` maps them
-    to a `Price`. `warm_up` is the longest that a call waits for another to write its prefix.
+    to a `Price` in `currency`. In dollars, genai-prices prices the other models if it is installed.
+    `warm_up` is the longest that a call waits for another to write its prefix.
     """
 
     def __init__(
@@ -38,7 +39,8 @@ class PromptCache:
         cache_key: str | Literal[False] | None = None,
         *,
         models: Mapping[str, Model | str] | None = None,
-        prices: Mapping[str, Price] | None = None,
+        prices: Mapping[str, Price | None] | None = None,
+        currency: str = LIBRARY_CURRENCY,
         warm_up: float | timedelta = 5,
     ) -> None:
         if strategy not in ("auto", "anthropic"):
@@ -46,10 +48,7 @@ class PromptCache:
         self._options = Options(ttl, (tools_ttl, system_prompt_ttl, messages_ttl), cache_key)
         self._models = ModelTable(models or {}, opaque_is_claude=strategy == "anthropic")
         self._max_wait = checks.seconds("warm_up", warm_up, least=0)
-        self._prices = dict(prices or {})
-        for model, price in self._prices.items():
-            if not isinstance(price, Price):
-                raise ConfigurationError(f"prices[{model!r}] must be a Price, not {price!r}")
+        self._prices = PriceList(prices or {}, currency)
 
     def apply(
         self, request: Mapping[str, Any], *, provider: Provider, session_id: str | None = None
@@ -68,14 +67,16 @@ class PromptCache:
         or LiteLLM's `completion` or `acompletion`.
         """
         wrapped: Client = clients.wrap(client, self._begin)
+        self._prices.prepare()
         return wrapped
 
     def record(self, response: Any, *, model: str) -> None:
         """Count the usage of a response that no wrapped client fetched, for the running task."""
-        if run := run_with_store():
-            Meter(run, model, row_for(model, self._prices)).observe(response)
+        run = run_with_store()
+        if run and not Meter(run, model, self._prices).observe(response):
+            warn_once(f"PromptCache.record found no usage in a {type(response).__name__}")
 
     def _begin(self, request: Request, provider: Provider) -> Exchange:
         target = self._models.target(request, provider)
         marked = mark(request, target, self._options, None)
-        return Exchange(marked, target, row_for(target.name, self._prices), self._max_wait)
+        return Exchange(marked, target, self._prices, self._max_wait)

@@ -1,18 +1,19 @@
 """One call to a provider, whichever SDK makes it: wait for the warm-up, send, count."""
 
 import asyncio
+import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from cache_middleware.prompt.marking import prefix_ends
+from cache_middleware.prompt.meter import Meter, run_with_store
 from cache_middleware.prompt.models import Target
 from cache_middleware.prompt.prefixes import worth_warming
+from cache_middleware.prompt.prices import PriceList
 from cache_middleware.prompt.request import Request, as_sent, elements, field, fields_of
 from cache_middleware.prompt.streams import ObservedAsyncStream, ObservedStream
-from cache_middleware.prompt.tokens import Price
-from cache_middleware.prompt.usage import Meter, run_with_store, warn_of_missing_long_price
 from cache_middleware.prompt.warm_up import WarmUp
 
 T = TypeVar("T")
@@ -22,16 +23,12 @@ class Exchange:
     """`request` is marked already. Outside a task there is no store, so it is only sent."""
 
     def __init__(
-        self, request: Request, target: Target, price: Price | None, max_wait: float
+        self, request: Request, target: Target, prices: PriceList, max_wait: float
     ) -> None:
         self.request = request
         self._target, self._max_wait = target, max_wait
         self._run = run_with_store()
-        if price and price.cache_write_long is None and _has_long_points(request, target):
-            # Pricing the reads, but not the write that they repay, would overstate the saving.
-            warn_of_missing_long_price(target.name)
-            price = None
-        self._meter = self._run and Meter(self._run, target.name, price)
+        self._meter = self._run and Meter(self._run, target.name, prices, target.backend)
         self._hides_usage_chunk = False
 
     def ask_for_stream_usage(self) -> None:
@@ -51,15 +48,19 @@ class Exchange:
             self._hides_usage_chunk = True
 
     def send(self, endpoint: object, send: Callable[[], T]) -> T:
-        with self._warming_up(endpoint) as pauses:
-            for seconds in pauses:
+        warm_up = self._prepare(endpoint)
+        if warm_up is None:
+            return send()
+        with warm_up:
+            for seconds in warm_up.pauses():
                 time.sleep(seconds)
             return send()
 
     async def send_async(self, endpoint: object, send: Callable[[], Awaitable[T]]) -> T:
-        with self._warming_up(endpoint) as pauses:
-            for seconds in pauses:
-                await asyncio.sleep(seconds)
+        warm_up = self._prepare(endpoint)
+        if warm_up is None:
+            return await send()
+        async with _InThreads(warm_up):
             return await send()
 
     def observed(self, response: Any, *, is_stream: bool, is_async: bool = False) -> Any:
@@ -72,17 +73,47 @@ class Exchange:
         has_usage = self._meter is not None and self._meter.observe(event)
         return not (has_usage and self._hides_usage_chunk and _says_nothing(event))
 
-    @contextmanager
-    def _warming_up(self, endpoint: object) -> Iterator[Iterator[float]]:
-        host = self._run.host if self._run and self._max_wait else None
-        if host and (tenant := host.tenant()) is not None:
-            prefixes = worth_warming(self.request, self._target, str(endpoint))
-            if prefixes:
-                namespace = host.store.keyspace.of(tenant)
-                with WarmUp(host.store, namespace, prefixes, self._max_wait) as warm_up:
-                    yield warm_up.pauses()
-                return
-        yield iter(())
+    def _prepare(self, endpoint: object) -> WarmUp | None:
+        if not (self._run and self._meter):
+            return None
+        self._meter.endpoint = str(endpoint)
+        self._meter.has_long_points = partial(_has_long_points, self.request, self._target)
+        host = self._run.host
+        if not self._max_wait or (tenant := host.tenant()) is None:
+            return None
+        if not (prefixes := worth_warming(self.request, self._target, str(endpoint))):
+            return None
+        return WarmUp(host.store, host.store.keyspace.of(tenant), prefixes, self._max_wait)
+
+
+class _InThreads:
+    """A warm-up whose calls to Redis leave the event loop free."""
+
+    def __init__(self, warm_up: WarmUp) -> None:
+        self._warm_up = warm_up
+        self._pauses = warm_up.pauses()
+        # A cancelled call's step goes on in its thread, and may yet take a lease.
+        self._one_step_at_a_time = threading.Lock()
+
+    async def __aenter__(self) -> None:
+        try:
+            while (seconds := await asyncio.to_thread(self._next_pause)) is not None:
+                await asyncio.sleep(seconds)
+        except BaseException as error:
+            await self.__aexit__(type(error))
+            raise
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        await asyncio.shield(asyncio.to_thread(self._end, error_type))
+
+    def _next_pause(self) -> float | None:
+        with self._one_step_at_a_time:
+            return next(self._pauses, None)
+
+    def _end(self, error_type: type[BaseException] | None) -> None:
+        with self._one_step_at_a_time:
+            self._pauses = iter(())
+            self._warm_up.__exit__(error_type)
 
 
 def _has_long_points(request: Request, target: Target) -> bool:

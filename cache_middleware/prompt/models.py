@@ -1,15 +1,14 @@
 """What each model's prompt cache can do, in one table."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Literal, NamedTuple, TypeVar, get_args
+from typing import Literal, NamedTuple, get_args
 
 from cache_middleware.core.errors import ConfigurationError, warn_once
 from cache_middleware.prompt.request import Request, as_sent
 
-T = TypeVar("T")
 Provider = Literal["anthropic", "bedrock", "openai", "litellm"]
 Family = Literal["claude", "nova", "openai", "openai-breakpoints", "none"]
 
@@ -157,14 +156,15 @@ class ModelTable:
         return _UNCACHED
 
     def _own_row(self, name: str, on_bedrock: bool) -> Model | None:
-        facts = row_for(name, self._own)
+        pattern = matching_pattern(name, self._own)
+        facts = None if pattern is None else self._own[pattern]
         return _built_in(facts, on_bedrock) if isinstance(facts, str) else facts
 
 
-def row_for(name: str, rows: Mapping[str, T]) -> T | None:
-    """The row of this very name, or else the first whose pattern matches it in any case."""
-    matches = (row for pattern, row in rows.items() if fnmatchcase(name.lower(), pattern.lower()))
-    return rows[name] if name in rows else next(matches, None)
+def matching_pattern(name: str, patterns: Collection[str]) -> str | None:
+    """This very name, or else the first pattern that matches it in any case."""
+    matches = (pattern for pattern in patterns if fnmatchcase(name.lower(), pattern.lower()))
+    return name if name in patterns else next(matches, None)
 
 
 def _built_in(name: str, on_bedrock: bool) -> Model | None:

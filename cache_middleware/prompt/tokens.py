@@ -1,36 +1,51 @@
-"""Token counts, from any provider's response or stream, and what they cost."""
+"""Token counts, from any provider's response or stream."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.prompt.request import elements, field
 
 # Where a response, or an event of a stream, keeps its usage.
-_USAGE_PATHS = ("usage", "message.usage", "response.usage", "metadata.usage", "usage_metadata")
+_USAGE_PATHS = (
+    *("usage", "message.usage", "response.usage", "metadata.usage"),
+    *("usage_metadata", "usageMetadata"),
+)
+# LangChain puts OpenAI's service tier in the name.
+_LANGCHAIN = tuple(f"input_token_details.{tier}" for tier in ("", "priority_", "flex_"))
 # Each count with the names that it goes by. The first that is present wins.
 _COUNT_PATHS = {
-    "input": ("prompt_tokens", "input_tokens", "inputTokens", "prompt_token_count"),
-    "output": ("completion_tokens", "output_tokens", "outputTokens", "candidates_token_count"),
+    "input": (
+        *("prompt_tokens", "input_tokens", "inputTokens"),
+        *("prompt_token_count", "promptTokenCount"),
+    ),
+    "output": (
+        *("completion_tokens", "output_tokens", "outputTokens"),
+        *("candidates_token_count", "candidatesTokenCount"),
+    ),
     "read_within_input": (
         "prompt_tokens_details.cached_tokens",
         "input_tokens_details.cached_tokens",
-        "cached_content_token_count",
+        *("cached_content_token_count", "cachedContentTokenCount", "cache_read_tokens"),
+        *(f"{start}cache_read" for start in _LANGCHAIN),
     ),
     "written_within_input": (
         "prompt_tokens_details.cache_write_tokens",
         "prompt_tokens_details.cache_creation_tokens",
         "input_tokens_details.cache_write_tokens",
+        "cache_write_tokens",
+        *(f"{start}cache_creation" for start in _LANGCHAIN),
     ),
     "read_beside_input": ("cache_read_input_tokens", "cacheReadInputTokens"),
     "written_beside_input": ("cache_creation_input_tokens", "cacheWriteInputTokens"),
+    "written_short": ("input_token_details.ephemeral_5m_input_tokens",),
     "written_long": (
         "cache_creation.ephemeral_1h_input_tokens",
         "prompt_tokens_details.cache_creation_token_details.ephemeral_1h_input_tokens",
         "input_tokens_details.cache_write_tokens_details.ttl_12h_tokens",
+        "input_token_details.ephemeral_1h_input_tokens",
     ),
-    "thoughts": ("thoughts_token_count",),
+    "tool_input": ("tool_use_prompt_token_count", "toolUsePromptTokenCount"),
+    "thoughts": ("thoughts_token_count", "thoughtsTokenCount"),
 }
 
 
@@ -42,23 +57,29 @@ class Tokens(NamedTuple):
     written_long: int = 0  # those of `written` with a lifetime of 1h or 12h
 
 
+class Inference(NamedTuple):
+    """One pass of one model. A call has several with server tools, an advisor or a fallback."""
+
+    tokens: Tokens
+    other_model: str | None = None  # None for the model that the request named
+
+
 class Tally:
     """A stream reports its counts in parts, and each count as a total so far."""
 
     def __init__(self) -> None:
         self._counts: dict[str, int] = {}
-        self._compactions: list[Tokens] = []  # Anthropic bills them, but leaves them out of totals
+        self._iterations: list[Inference] = []
 
-    def read(self, event: Any) -> Tokens | None:
-        """The call's tokens so far, or None where this event reports none."""
+    def read(self, event: Any) -> list[Inference] | None:
+        """What the call has used so far, or None where this event does not say."""
         usage = next(filter(None, (_at(event, path) for path in _USAGE_PATHS)), None)
         if usage is None:
             return None
-        if iterations := elements(field(usage, "iterations")):
-            self._compactions = [
-                Tally()._update(each) for each in iterations if field(each, "type") == "compaction"
-            ]
-        return Tokens(*map(sum, zip(self._update(usage), *self._compactions, strict=True)))
+        # Anthropic's totals leave out compactions and other models. Its iterations do not.
+        self._iterations = list(_billed(elements(field(usage, "iterations")))) or self._iterations
+        tokens = self._update(usage)
+        return self._iterations or ([Inference(tokens)] if self._counts else None)
 
     def _update(self, usage: Any) -> Tokens:
         for name, paths in _COUNT_PATHS.items():
@@ -73,49 +94,24 @@ class Tally:
         # LiteLLM repeats Anthropic's fields, but its input count includes them.
         is_inclusive = field(usage, "prompt_tokens") is not None
         beside = 0 if is_inclusive else counts["read_beside_input"] + counts["written_beside_input"]
+        by_lifetime = counts["written_short"] + counts["written_long"]
         return Tokens(
-            input=counts["input"] + beside,
+            input=counts["input"] + counts["tool_input"] + beside,
             output=counts["output"] + counts["thoughts"],
             read=counts["read_within_input"] or counts["read_beside_input"],
-            written=counts["written_within_input"] or counts["written_beside_input"],
+            written=counts["written_within_input"] or counts["written_beside_input"] or by_lifetime,
             written_long=counts["written_long"],
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Price:
-    """What a million tokens cost, in the currency of your choice.
-
-    `cache_write_long` is for the lifetimes 1h and 12h. Where writes cost nothing extra,
-    `cache_write` equals `input`.
-    """
-
-    input: float
-    output: float
-    cache_read: float
-    cache_write: float
-    cache_write_long: float | None = None
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            is_amount = isinstance(value, int | float) and 0 <= value < math.inf
-            if not is_amount and not (name == "cache_write_long" and value is None):
-                raise ConfigurationError(f"Price {name} must be zero or more, not {value!r}")
-
-    def cost(self, tokens: Tokens) -> float | None:
-        """None where it would take a price that was not given."""
-        if tokens.written_long and self.cache_write_long is None:
-            return None
-        return (
-            (tokens.input - tokens.read - tokens.written) * self.input
-            + tokens.output * self.output
-            + tokens.read * self.cache_read
-            + (tokens.written - tokens.written_long) * self.cache_write
-            + tokens.written_long * (self.cache_write_long or 0)
-        ) / 1e6
-
-    def cost_without_cache(self, tokens: Tokens) -> float:
-        return (tokens.input * self.input + tokens.output * self.output) / 1e6
+def _billed(iterations: Sequence[Any]) -> Iterator[Inference]:
+    fallbacks = {field(i, "model") for i in iterations if field(i, "type") == "fallback_message"}
+    for each in iterations:
+        model, tokens = field(each, "model"), Tally()._update(each)
+        if field(each, "type") == "advisor_message" or model in fallbacks:
+            yield Inference(tokens, model)
+        elif tokens.output or not fallbacks:  # a refusal before any output is seldom billed
+            yield Inference(tokens)
 
 
 def _at(node: Any, path: str) -> Any:

@@ -1,6 +1,7 @@
 """One call writes a cold prefix; the others wait for it, briefly, and read it."""
 
 import asyncio
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -75,6 +76,49 @@ def test_coroutines_wait_without_blocking_their_leader(provider, in_task):
 
     in_task(asyncio.run, fan_out())
     assert (len(provider.calls), cold_calls(provider)) == (20, 1)
+
+
+def test_an_async_client_never_calls_redis_from_its_event_loop(cache, provider, in_task):
+    threads = set()
+
+    def note_redis_calls(frame, event, argument):
+        if event == "call" and frame.f_globals.get("__name__", "").startswith("redis."):
+            threads.add(threading.current_thread())
+
+    async def ask():
+        sys.setprofile(note_redis_calls)
+        threading.setprofile(note_redis_calls)
+        try:
+            for way in ("anthropic-async-helper", "chat-async", "chat-async-stream"):
+                client = PATIENT.wrap(WAYS[way].client(provider.url))
+                await WAYS[way].call(client, WAYS[way].request(LONG_TEXT, "hello", provider.url))
+            PATIENT.record({"usage": {"input_tokens": 1}}, model="own")
+        finally:
+            sys.setprofile(None)
+            threading.setprofile(None)
+
+    cache.usage()  # connects
+    in_task(asyncio.run, ask())
+    assert threads
+    assert threading.current_thread() not in threads
+    assert sum(usage.calls for usage in cache.usage()) == 4
+
+
+@pytest.mark.parametrize("turns_of_the_loop", [1, 2, 5, None])
+def test_a_cancelled_async_call_holds_nobody_up(turns_of_the_loop, provider, in_task, start):
+    async def cancel():
+        async with PATIENT.wrap(anthropic_client(provider.url, anthropic.AsyncAnthropic)) as client:
+            call = asyncio.create_task(client.messages.create(**anthropic_request(LONG_TEXT)))
+            for _ in range(turns_of_the_loop or 0):
+                await asyncio.sleep(0)
+            if turns_of_the_loop is None:
+                await asyncio.to_thread(wait_for_calls, provider, 1)
+            call.cancel()
+            await asyncio.wait([call])
+
+    in_task(asyncio.run, cancel())
+    provider.gate.set()
+    start(anthropic_request(LONG_TEXT)).result(timeout=20)
 
 
 def test_each_of_two_documents_behind_one_system_prompt_is_written_once(provider, start):
