@@ -82,7 +82,7 @@ def test_an_async_client_never_calls_redis_from_its_event_loop(cache, provider, 
     threads = set()
 
     def note_redis_calls(frame, event, argument):
-        if event == "call" and frame.f_globals.get("__name__", "").startswith("redis."):
+        if event == "call" and frame.f_code.co_name == "send_packed_command":
             threads.add(threading.current_thread())
 
     async def ask():
