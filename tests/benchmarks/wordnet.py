@@ -1,17 +1,13 @@
-"""Rebuild the matcher's WordNet lists: python -m tests.benchmarks.wordnet WORDNET_DICT_FOLDER
-
-Two words are synonyms only if one sense accounts for most uses of each.
-"""
+"""Rebuild the matcher's WordNet lists: python -m tests.benchmarks.wordnet WORDNET_DICT_FOLDER"""
 
 import re
 import sys
 import textwrap
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
 DATA = Path(__file__).parents[2] / "cache_middleware/semantic/matching/data"
-PARTS = {"noun": "1", "verb": "2", "adj": "35", "adv": "4"}
-DOMINANT_SHARE = 0.7
+PARTS = "noun", "verb", "adj", "adv"
 PLACE_FILES, PERSON_FILE = ("15", "17", "28"), "18"  # locations, natural objects and times
 
 
@@ -19,30 +15,20 @@ def rows(path):
     return [line.split() for line in path.read_text().splitlines() if not line.startswith(" ")]
 
 
-def read_senses(folder):
-    """Each word's senses with their counts of uses, and the pairs of opposites."""
-    uses = Counter()
-    for key, number, count in rows(folder / "cntlist.rev"):
-        word, code = key.split("%")
-        uses[word, code[0], int(number)] += int(count)
-    senses, opposites = defaultdict(Counter), set()
-    for part, codes in PARTS.items():
+def read_opposites(folder):
+    opposites = set()
+    for part in PARTS:
         synsets = {row[0]: row for row in rows(folder / f"data.{part}")}
         words = {
             offset: [re.sub(r"\(.*", "", word) for word in row[4 : 4 + 2 * int(row[3], 16) : 2]]
             for offset, row in synsets.items()
         }
-        for word, _, count, *rest in rows(folder / f"index.{part}"):
-            for number, offset in enumerate(rest[-int(count) :], 1):
-                if word in words[offset] and ";u" not in synsets[offset]:  # no slang or slur
-                    seen = sum(uses[word, code, number] for code in codes)
-                    senses[word][part, offset] = seen + 0.3
         for offset, row in synsets.items():
             for at in [at for at, field in enumerate(row[: row.index("|")]) if field == "!"]:
                 source, target = bytes.fromhex(row[at + 3])
                 pair = words[offset][source - 1], words[row[at + 1]][target - 1]
                 opposites.add(tuple(sorted(pair)))
-    return senses, opposites
+    return opposites
 
 
 def read_places(folder):
@@ -66,15 +52,7 @@ def write(name, lines):
 
 
 def main(folder):
-    senses, opposites = read_senses(folder)
-    groups, attested = defaultdict(list), set()
-    for word, counts in senses.items():
-        sense, count = counts.most_common(1)[0]
-        if count >= DOMINANT_SHARE * counts.total():
-            groups[sense].append(word)
-            attested.update([sense] if count >= 1 else [])
-    write_groups("wordnet_synonyms.txt", [groups[sense] for sense in attested])
-    write_groups("wordnet_opposites.txt", opposites)
+    write_groups("wordnet_opposites.txt", read_opposites(folder))
     write("wordnet_places.txt", textwrap.wrap(" ".join(read_places(folder)), 100))
 
 

@@ -1,17 +1,20 @@
 import itertools
 import random
+import shutil
+import subprocess
+import sys
 from collections import defaultdict
 from pathlib import Path
 
 import pytest
 from celery.exceptions import SoftTimeLimitExceeded
 
+import cache_middleware
 from cache_middleware import entailment_verifier
 from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.semantic.calibrate import calibrate
 from cache_middleware.semantic.labelled_pairs import read_pairs
-from cache_middleware.semantic.matching import Matcher, normal_form
-from cache_middleware.semantic.matching.glance import plainly_differ
+from cache_middleware.semantic.matching import RULES_VERSION, Matcher, normal_form
 
 PAIRS = Path(__file__).parent / "pairs"
 POLICY = "".join(f"Shelf {n} holds the spare parts of aisle {n + 1}. " for n in range(40))
@@ -28,7 +31,7 @@ def served(a, b, similarity=0.99, **options):
 
 def test_the_default_serves_most_rewordings_and_almost_no_near_miss():
     result = calibrate(read_pairs(PAIRS / "held_out.jsonl"), thresholds=[])
-    assert len(result.wrong_hits) <= 0.02 * result.different
+    assert len(result.wrong_hits) <= 0.01 * result.different
     assert len(result.missed) <= 0.3 * result.same
 
 
@@ -38,11 +41,33 @@ def test_no_near_miss_passes_for_harmless():
     assert [pair[:2] for pair in different if served(pair.a, pair.b, 0.84)] == []
 
 
-def test_a_glance_refuses_much_and_nothing_that_the_rules_would_serve():
-    pairs = [pair for pair in read_pairs(PAIRS / "development.jsonl") if len(pair.a) < 500]
-    refused = [pair[:2] for pair in pairs if plainly_differ(pair.a, pair.b)]
-    assert len(refused) > len(pairs) / 10
-    assert [pair for pair in refused if served(*pair)] == []
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ("What happens when I reboot an instance?", "What happens when I restart an instance?"),
+        ("What is the price per unit?", "What is the cost per unit?"),
+        ("How do I update my phone?", "How do I change my phone?"),
+        ("How do I remove a user?", "How do I delete a user?"),
+        ("How do I shrink an image?", "How do I shrink a photo?"),
+        ("What is the meaning of life?", "What is life?"),
+        ("What is Oslo like?", "What is Oslo?"),
+    ],
+)
+def test_a_word_with_a_second_sense_is_no_synonym(a, b):
+    assert not served(a, b, 1.0)
+
+
+def test_the_rules_version_follows_their_files(tmp_path):
+    copy = shutil.copytree(Path(cache_middleware.__file__).parent, tmp_path / "cache_middleware")
+
+    def version():
+        script = "from cache_middleware.semantic.matching import *; print(RULES_VERSION, end='')"
+        return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+
+    assert version() == RULES_VERSION
+    with (copy / "semantic/matching/data/synonyms.txt").open("a") as file:
+        file.write("tin can\n")
+    assert version() != RULES_VERSION
 
 
 @pytest.mark.parametrize(
@@ -50,7 +75,7 @@ def test_a_glance_refuses_much_and_nothing_that_the_rules_would_serve():
     [
         ("Hi, could you tell me what a mutex is? Thanks!", "What is a mutex?", 0.71, 0.69),
         ("Where can I buy stamps?", "Where can I purchase stamps?", 0.86, 0.84),
-        ("How do I update my plan?", "How do I change my plan?", 0.96, 0.94),
+        ("Does a cat need a bath?", "Does a cat need baths?", 0.96, 0.94),
     ],
 )
 def test_the_less_certain_a_difference_the_more_cosine_it_needs(a, b, enough, too_little):

@@ -7,7 +7,6 @@ from cache_middleware.semantic.matching import findings
 from cache_middleware.semantic.matching.courtesy import is_about_a_courtesy
 from cache_middleware.semantic.matching.findings import Distance, Finding
 from cache_middleware.semantic.matching.foreign import plain_form
-from cache_middleware.semantic.matching.glance import plainly_differ
 from cache_middleware.semantic.matching.grammar import asks_what, compare_grammar, names_a_term
 from cache_middleware.semantic.matching.lexicon import WORDS, analyse, any_of, dictionary, synonyms
 from cache_middleware.semantic.matching.order import restore_order
@@ -65,22 +64,13 @@ def _differ_in_telling_case(a: Reading, b: Reading) -> bool:
         return True
     is_careful = len(a.words) <= 4 or not any(t.islower() or t.isupper() for t in (a.text, b.text))
     return any(
-        (word.lower() in WORDS["case_matters"] and not _is_a_setting(word, a, b))
+        word.lower() in WORDS["case_matters"]
         or (is_careful and (len(word) <= 2 or (word.isupper() and dictionary().get(word.lower()))))
         for word in recased
     )
 
 
-def _is_a_setting(word: str, a: Reading, b: Reading) -> bool:
-    """Whoever starts without a capital means Rust by "in rust"."""
-    is_careless = a.text[0].islower() or b.text[0].islower()
-    setting = re.search(rf"\b[IiOo]n {word.title()}\b", f"{a.text} {b.text}")
-    return is_careless and setting is not None
-
-
 def _compare_english(a: Reading, b: Reading) -> Finding:
-    if plainly_differ(" ".join(a.words), " ".join(b.words)):
-        return findings.WORDING
     if a.literals == b.literals and _spelling(a) == _spelling(b):
         return findings.HARMLESS
     forms = a.phrasings.answer_form, b.phrasings.answer_form
@@ -142,10 +132,9 @@ def _compare_terms(a: list[Term], b: list[Term], exact: set[str]) -> Finding:
         for other in only_a:
             is_free = not (term.is_name or other.is_name or exact & {term.word, other.word})
             if is_free and other.lemma in synonyms(term.lemma):
-                is_close = other.lemma in synonyms(term.lemma, close=True)
                 is_mass = not WORDS["uncountable"].isdisjoint((term.lemma, other.lemma))
                 b[at] = other if is_mass else term._replace(lemma=other.lemma)
-                finding = max(finding, findings.CLOSE if is_close else findings.REWORDED)
+                finding = findings.CLOSE
                 break
         else:
             unmatched += 1

@@ -1,6 +1,7 @@
 """What the rules know about single words: lists, lemmas, synonyms and opposites."""
 
 import functools
+import hashlib
 import re
 import tomllib
 from collections import defaultdict
@@ -16,6 +17,15 @@ _CLAUSE_START = r"(?:^|[,;:] | - )(?:(?:and|but|so) )?¿?"
 
 def read_data(name: str) -> str:
     return resources.files(__package__).joinpath("data", name).read_text(encoding="utf-8")
+
+
+def rules_version() -> str:
+    """A digest of this package's code and data, so that no change can forget to raise it."""
+    folder = resources.files(__package__)
+    code = [file for file in folder.iterdir() if file.name.endswith(".py")]
+    files = sorted([*code, *folder.joinpath("data").iterdir()], key=lambda file: file.name)
+    texts = (file.read_text(encoding="utf-8") for file in files if file.name[0] != ".")
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:16]
 
 
 def data_lines(name: str) -> list[str]:
@@ -118,14 +128,13 @@ def _related(lines: list[str]) -> dict[str, set[str]]:
 
 
 @functools.cache
-def _synonyms(*, close: bool) -> dict[str, set[str]]:
+def _synonyms(*, loose: bool) -> dict[str, set[str]]:
     lines = sections("synonyms.txt")
-    looser = [] if close else lines["loose"] + data_lines("wordnet_synonyms.txt")
-    return _related(lines["equal"] + lines["close"] + looser)
+    return _related(lines["equal"] + lines["close"] + (lines["loose"] if loose else []))
 
 
-def synonyms(lemma: str, *, close: bool = False) -> set[str]:
-    return _synonyms(close=close).get(lemma, set())
+def synonyms(lemma: str, *, loose: bool = False) -> set[str]:
+    return _synonyms(loose=loose).get(lemma, set())
 
 
 @functools.cache

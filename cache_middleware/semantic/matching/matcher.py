@@ -10,7 +10,7 @@ from cache_middleware.semantic.matching import findings
 from cache_middleware.semantic.matching.comparison import compare, evened
 from cache_middleware.semantic.matching.findings import Distance, Finding
 from cache_middleware.semantic.matching.foreign import plain_form
-from cache_middleware.semantic.matching.glance import plainly_differ
+from cache_middleware.semantic.matching.lexicon import rules_version
 from cache_middleware.semantic.matching.passages import SHORT_TEXT, differing_passages
 from cache_middleware.semantic.matching.present import is_about_now
 from cache_middleware.semantic.matching.questions import differ_by_a_question_mark
@@ -18,7 +18,7 @@ from cache_middleware.semantic.matching.reading import Reading, read_request
 from cache_middleware.semantic.matching.tokens import tidy
 from cache_middleware.semantic.matching.vetoes import veto
 
-RULES_VERSION = 3
+RULES_VERSION = rules_version()
 VERIFIER_FAILED = "the verifier failed"
 
 _FLOOR = 0.7  # politeness or a typo can pull the cosine of one request down this far
@@ -67,10 +67,6 @@ class Matcher:
         refusals, doubts = {}, []
         for index, (stored, similarity) in enumerate(candidates):
             is_short = reading is not None and len(stored) <= SHORT_TEXT
-            # Only the nearest owes a reason, and only a verifier could save a plain difference.
-            may_skip = index and is_short and not self._verifies(similarity, _VERIFIER_REACH)
-            if may_skip and plainly_differ(asked, stored):
-                continue
             finding, pairs = self._examine(asked, reading, tidy(stored), similarity)
             if finding.distance < Distance.DIFFERENT and _may_be_too_old(asked, stored):
                 finding = findings.NOW

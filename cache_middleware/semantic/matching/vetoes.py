@@ -111,7 +111,7 @@ def _is_substitution(x: list[Term], y: list[Term]) -> bool:
     if len(x) != len(y):
         return False
     swaps = [(p.lemma, q.lemma) for p, q in zip(x, y, strict=True) if p.lemma != q.lemma]
-    return len(swaps) == 1 and swaps[0][0] not in synonyms(swaps[0][1])
+    return len(swaps) == 1 and swaps[0][0] not in synonyms(swaps[0][1], loose=True)
 
 
 def _trades_places(x: list[str], y: list[str]) -> bool:
