@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from worker.provider.answers import Answer, new_id
 from worker.provider.billing import Bill
 from worker.provider.prompt import Json, Prompt, as_blocks, require
 from worker.provider.wire import pieces, server_sent_event
@@ -48,14 +49,14 @@ def _lifetime(holder: Json) -> str:
     return str(holder["cache_control"].get("ttl", "5m"))
 
 
-def respond(request: Json, answer: str, bill: Bill) -> Json:
+def respond(request: Json, answer: Answer, bill: Bill) -> Json:
     return {
-        "id": "msg_stand_in",
+        "id": new_id("msg"),
         "type": "message",
         "role": "assistant",
         "model": request["model"],
-        "content": [{"type": "text", "text": answer}],
-        "stop_reason": "end_turn",
+        "content": [{"type": "text", "text": answer.text}],
+        "stop_reason": _stop_reason(answer),
         "stop_sequence": None,
         "usage": {
             "input_tokens": bill.uncached,
@@ -70,7 +71,7 @@ def respond(request: Json, answer: str, bill: Bill) -> Json:
     }
 
 
-def stream(request: Json, answer: str, bill: Bill) -> Iterator[bytes]:
+def stream(request: Json, answer: Answer, bill: Bill) -> Iterator[bytes]:
     opening: Json = respond(request, answer, bill) | {"content": [], "stop_reason": None}
     opening["usage"]["output_tokens"] = 1
     events: list[Json] = [
@@ -78,14 +79,18 @@ def stream(request: Json, answer: str, bill: Bill) -> Iterator[bytes]:
         {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
         *(
             {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": t}}
-            for t in pieces(answer)
+            for t in pieces(answer.text)
         ),
         {"type": "content_block_stop", "index": 0},
         {
             "type": "message_delta",
-            "delta": {"stop_reason": "end_turn", "stop_sequence": None},
+            "delta": {"stop_reason": _stop_reason(answer), "stop_sequence": None},
             "usage": {"output_tokens": bill.output},
         },
         {"type": "message_stop"},
     ]
     return map(server_sent_event, events)
+
+
+def _stop_reason(answer: Answer) -> str:
+    return "max_tokens" if answer.is_cut_off else "end_turn"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from worker.provider.answers import Answer
 from worker.provider.billing import Bill
 from worker.provider.prompt import Json, Prompt, require
 from worker.provider.wire import aws_event, pieces
@@ -47,17 +48,17 @@ def _check_point(model: str, point: Json, after: Json) -> None:
         require(after["document"].get("format") == "pdf", "a point can follow only a PDF")
 
 
-def respond(request: Json, answer: str, bill: Bill) -> Json:
+def respond(request: Json, answer: Answer, bill: Bill) -> Json:
     return {
-        "output": {"message": {"role": "assistant", "content": [{"text": answer}]}},
+        "output": {"message": {"role": "assistant", "content": [{"text": answer.text}]}},
         "stopReason": "end_turn",
         **_metadata(bill),
     }
 
 
-def stream(request: Json, answer: str, bill: Bill) -> Iterator[bytes]:
+def stream(request: Json, answer: Answer, bill: Bill) -> Iterator[bytes]:
     yield aws_event("messageStart", {"role": "assistant"})
-    for text in pieces(answer):
+    for text in pieces(answer.text):
         yield aws_event("contentBlockDelta", {"contentBlockIndex": 0, "delta": {"text": text}})
     yield aws_event("contentBlockStop", {"contentBlockIndex": 0})
     yield aws_event("messageStop", {"stopReason": "end_turn"})

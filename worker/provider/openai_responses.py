@@ -1,8 +1,10 @@
 """OpenAI's Responses API."""
 
+import json
 from collections.abc import Iterator
 
 from worker.provider import openai_rules
+from worker.provider.answers import Answer, new_id, next_tool_call
 from worker.provider.billing import Bill
 from worker.provider.prompt import Json, Prompt
 from worker.provider.wire import pieces, server_sent_event
@@ -11,25 +13,24 @@ STREAM_TYPE = "text/event-stream"
 
 
 def parse(request: Json) -> Prompt:
-    items = request.get("input", [])
-    if isinstance(items, str):
-        items = [{"role": "user", "content": items}]
+    items = _items(request)
     instructions = {"role": "developer", "content": request.get("instructions")}
     return openai_rules.parse(request, [instructions, *items], "input_text", {"30m", "12h"})
 
 
-def respond(request: Json, answer: str, bill: Bill) -> Json:
+def respond(request: Json, answer: Answer, bill: Bill) -> Json:
     written = {
         f"ttl_{lifetime}_tokens": bill.written_by_lifetime.get(lifetime, 0)
         for lifetime in ("30m", "12h")
     }
     return {
-        "id": "resp_stand_in",
+        "id": new_id("resp"),
         "object": "response",
         "created_at": 0,
-        "status": "completed",
+        "status": "incomplete" if answer.is_cut_off else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if answer.is_cut_off else None,
         "model": request["model"],
-        "output": [_message([_text(answer)])],
+        "output": [_tool_call(request) or _message(answer)],
         "usage": {
             "input_tokens": bill.input,
             "output_tokens": bill.output,
@@ -44,26 +45,63 @@ def respond(request: Json, answer: str, bill: Bill) -> Json:
     }
 
 
-def stream(request: Json, answer: str, bill: Bill) -> Iterator[bytes]:
+def stream(request: Json, answer: Answer, bill: Bill) -> Iterator[bytes]:
     response = respond(request, answer, bill)
-    opening: Json = response | {"status": "in_progress", "output": [], "usage": None}
-    place = {"item_id": "msg_stand_in", "output_index": 0, "content_index": 0}
+    [item] = response["output"]
+    opening: Json = {
+        "status": "in_progress",
+        "incomplete_details": None,
+        "output": [],
+        "usage": None,
+    }
+    place = {"item_id": item["id"], "output_index": 0}
+    if item["type"] == "message":
+        empty: Json = {"content": []}
+        place["content_index"] = 0
+        deltas = [
+            {"type": "response.content_part.added", **place, "part": _text("")},
+            *(
+                {"type": "response.output_text.delta", **place, "delta": text, "logprobs": []}
+                for text in pieces(answer.text)
+            ),
+        ]
+    else:
+        empty = {"arguments": ""}
+        deltas = [
+            {"type": "response.function_call_arguments.delta", **place, "delta": item["arguments"]}
+        ]
     events: list[Json] = [
-        {"type": "response.created", "response": opening},
-        {"type": "response.output_item.added", "output_index": 0, "item": _message([])},
-        {"type": "response.content_part.added", **place, "part": _text("")},
-        *(
-            {"type": "response.output_text.delta", **place, "delta": text, "logprobs": []}
-            for text in pieces(answer)
-        ),
-        {"type": "response.completed", "response": response},
+        {"type": "response.created", "response": response | opening},
+        {"type": "response.output_item.added", "output_index": 0, "item": item | empty},
+        *deltas,
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
+        {"type": f"response.{response['status']}", "response": response},
     ]
     for number, event in enumerate(events):
         yield server_sent_event(event | {"sequence_number": number})
 
 
-def _message(content: list[Json]) -> Json:
-    return {"id": "msg_stand_in", "type": "message", "role": "assistant", "content": content}
+def _items(request: Json) -> list[Json]:
+    items = request.get("input", [])
+    return [{"role": "user", "content": items}] if isinstance(items, str) else items
+
+
+def _tool_call(request: Json) -> Json | None:
+    results = [item["output"] for item in _items(request) if "output" in item]
+    if not (call := next_tool_call(request, results, parse(request).question)):
+        return None
+    return {
+        "id": new_id("fc"),
+        "type": "function_call",
+        "call_id": call.id,
+        "name": call.name,
+        "arguments": json.dumps(call.arguments),
+    }
+
+
+def _message(answer: Answer) -> Json:
+    content = [_text(answer.text)]
+    return {"id": new_id("msg"), "type": "message", "role": "assistant", "content": content}
 
 
 def _text(text: str) -> Json:

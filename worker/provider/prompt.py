@@ -7,7 +7,7 @@ from typing import Any
 Json = dict[str, Any]
 
 MAX_POINTS = 4
-_CHARACTERS_PER_TOKEN = 4
+CHARACTERS_PER_TOKEN = 4
 
 
 class RejectedError(Exception):
@@ -20,7 +20,7 @@ def require(condition: object, complaint: str) -> None:
 
 
 def count_tokens(text: str) -> int:
-    return -(-len(text) // _CHARACTERS_PER_TOKEN)
+    return -(-len(text) // CHARACTERS_PER_TOKEN)
 
 
 def as_blocks(content: Any, text_type: str = "text") -> list[Json]:

@@ -4,13 +4,21 @@ import json
 import re
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
-from worker.provider import anthropic_messages, bedrock_converse, openai_chat, openai_responses
+from worker.provider import (
+    anthropic_messages,
+    bedrock_converse,
+    openai_chat,
+    openai_embeddings,
+    openai_responses,
+)
+from worker.provider.answers import answer_to, new_id
 from worker.provider.billing import Bill, PrefixCache
 from worker.provider.prompt import Json, RejectedError, count_tokens
 from worker.provider.wire import Api
@@ -18,6 +26,7 @@ from worker.provider.wire import Api
 _APIS: dict[str, Api] = {
     "/v1/messages": anthropic_messages,
     "/v1/chat/completions": openai_chat,
+    "/v1/embeddings": openai_embeddings,
     "/v1/responses": openai_responses,
 }
 _CONVERSE = re.compile(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?")
@@ -34,7 +43,10 @@ class StandInProvider(ThreadingHTTPServer):
 
     `latency` is the seconds before a response starts; only then is its prefix readable.
     While the event `gate` is cleared, none starts.
-    `calls` lists the accepted requests with their bills.
+    While `stream_gate` is cleared, a stream stops after its first event.
+    While `breaks_streams` is true, a stream ends half-way, with no sign of an error.
+    `failure` is a function of a request that gives the HTTP status to fail it with, or None.
+    `calls` lists the accepted requests with their bills, and `failed` those that `failure` chose.
     """
 
     request_queue_size = 256
@@ -44,6 +56,11 @@ class StandInProvider(ThreadingHTTPServer):
         self.latency = latency
         self.gate = threading.Event()
         self.gate.set()
+        self.stream_gate = threading.Event()
+        self.stream_gate.set()
+        self.breaks_streams = False
+        self.failure: Callable[[Json], int | None] = lambda request: None
+        self.failed: list[Json] = []
         self.calls: list[Call] = []
         self.prefixes = PrefixCache()
 
@@ -88,15 +105,23 @@ class _Handler(BaseHTTPRequestHandler):
         except (RejectedError, AttributeError, KeyError, TypeError, ValueError) as error:
             self._refuse(error)
             return
-        answer = f"[stand-in provider, no model was run] You asked: {prompt.question[:200]}"
+        if status := self.server.failure(request):
+            self.server.failed.append(request)
+            self.server.gate.wait()
+            self._fail(status)
+            return
+        answer = answer_to(request, prompt.question)
         bill, entries = self.server.prefixes.charge(prompt)
-        bill.output = count_tokens(answer)
+        bill.output = count_tokens(answer.text)
         self.server.calls.append(Call(request, bill))
         self.server.gate.wait()
         time.sleep(self.server.latency)
         self.server.prefixes.publish(entries)
         if request.get("stream"):
-            self._send(200, api.STREAM_TYPE, list(api.stream(request, answer, bill)))
+            events = list(api.stream(request, answer, bill))
+            if self.server.breaks_streams:
+                del events[len(events) // 2 :]
+            self._send(200, api.STREAM_TYPE, events)
         else:
             self._send_json(200, api.respond(request, answer, bill))
 
@@ -106,6 +131,13 @@ class _Handler(BaseHTTPRequestHandler):
         detail = {"type": "invalid_request_error", "message": message}
         self._send_json(400, {"__type": "ValidationException", "message": message, "error": detail})
 
+    def _fail(self, status: int) -> None:
+        is_limit = status == 429
+        message = f"stand-in provider: failing with {status}, as it was told to"
+        detail = {"type": "rate_limit_error" if is_limit else "api_error", "message": message}
+        kind = "ThrottlingException" if is_limit else "InternalServerException"
+        self._send_json(status, {"__type": kind, "message": message, "error": detail})
+
     def _send_json(self, status: int, body: Json) -> None:
         self._send(status, "application/json", [json.dumps(body).encode()])
 
@@ -113,8 +145,15 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(sum(map(len, chunks))))
+        self.send_header("X-Request-Id", new_id("req"))
+        self.send_header("Set-Cookie", f"session={new_id('cookie')}")
+        if status == 429:
+            self.send_header("Retry-After", "1")
         self.end_headers()
-        self.wfile.writelines(chunks)
+        self.wfile.write(chunks[0])
+        if len(chunks) > 1:
+            self.server.stream_gate.wait()
+            self.wfile.writelines(chunks[1:])
 
     def log_message(self, format: str, *args: Any) -> None:
         pass

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Protocol
 
+from worker.provider.answers import Answer
 from worker.provider.billing import Bill
 from worker.provider.prompt import Json, Prompt
 
@@ -16,9 +17,9 @@ class Api(Protocol):
     def parse(self, request: Json) -> Prompt:
         """Raises RejectedError for a request that the provider would refuse."""
 
-    def respond(self, request: Json, answer: str, bill: Bill) -> Json: ...
+    def respond(self, request: Json, answer: Answer, bill: Bill) -> Json: ...
 
-    def stream(self, request: Json, answer: str, bill: Bill) -> Iterator[bytes]: ...
+    def stream(self, request: Json, answer: Answer, bill: Bill) -> Iterator[bytes]: ...
 
 
 def pieces(answer: str) -> list[str]:
