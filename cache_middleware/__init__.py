@@ -17,6 +17,7 @@ from cache_middleware.core.errors import (
 from cache_middleware.core.policy import Exact, SingleFlight
 from cache_middleware.engine.requests import SingleFlightRequestCache
 from cache_middleware.engine.tool_results import ToolResultCache
+from cache_middleware.keys.chats import chat_key
 from cache_middleware.semantic.policy import Semantic
 from cache_middleware.store.caller import Outcome
 
@@ -51,6 +52,7 @@ __all__ = [
     "Usage",
     "WorkerKillerError",
     "bypass",
+    "chat_key",
     "entailment_verifier",
     "local_embedder",
     "openai_embedder",

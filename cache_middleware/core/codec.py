@@ -1,7 +1,7 @@
 """Values as msgpack, so that a hit equals a miss in value and in type.
 
 A value of an extension type is packed as a list whose head names the type. Names are only looked
-up in the table below: stored bytes never cause an import.
+up in the table below, or among the classes already imported: stored bytes never cause an import.
 """
 
 import gc
@@ -10,19 +10,23 @@ import zlib
 from collections.abc import Callable, Iterable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import msgpack
 
+from cache_middleware.core import classes
 from cache_middleware.core.errors import CacheError, ConfigurationError, is_interruption
+from cache_middleware.core.objects import form_of
 
 T = TypeVar("T")
 Describe = Callable[[Any], list[Any]]
 
 _PLAIN, _EXTENDED = b"p", b"x"
 _CHECKSUM_BYTES = 4
+_BY_TABLE, _BY_CLASS = 0, 1  # the codes of markers
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _CONTAINERS = frozenset({list, dict})
 # msgpack packs these without asking us, and they come back as something else.
@@ -34,7 +38,7 @@ class EncodingError(CacheError):
 
 
 class DecodingError(CacheError):
-    """Stored bytes are damaged, or hold a type that this process has not registered."""
+    """Stored bytes are damaged, or hold a type that this process lacks or that has changed."""
 
 
 class _Builder(NamedTuple):
@@ -63,9 +67,9 @@ def register_type(
     _extend(cls, f"user:{name}", lambda value: [encode(value)], decode)
 
 
-def encode(value: Any) -> bytes:
+def encode(value: Any, describer: Describe | None = None) -> bytes:
     """A checksum, a format byte and the packed value."""
-    packed, extended = pack(value, describe)
+    packed, extended = pack(value, describer or describe)
     kind = _EXTENDED if extended else _PLAIN
     checksum = zlib.crc32(packed, zlib.crc32(kind))
     return b"".join((checksum.to_bytes(_CHECKSUM_BYTES), kind, packed))
@@ -115,6 +119,16 @@ def pack(value: Any, describe: Describe) -> tuple[bytes, bool]:
 
 def describe(value: Any) -> list[Any]:
     """The marker of a value's extension type, then the parts that rebuild it."""
+    if description := describe_listed(value):
+        return description
+    cls: type = type(value)
+    if form := form_of(cls):
+        return [_class_marker(cls), *form.parts(value)]
+    raise unknown_type(cls)
+
+
+def describe_listed(value: Any) -> list[Any] | None:
+    """The same, but only for the types that are built in or registered."""
     cls = type(value)
     if cls in _extensions:
         marker, parts = _extensions[cls]
@@ -126,11 +140,28 @@ def describe(value: Any) -> list[Any]:
         kinds = "biufcmM" if shape is None else "biufcmMSU"  # a lone string loses trailing NULs
         if dtype.kind in kinds and dtype.itemsize and dtype.metadata is None:
             return [_NUMPY, dtype.str, shape, value.tobytes()]
-    raise EncodingError(f"a value of type {cls.__module__}.{cls.__qualname__}")
+    return None
+
+
+def unknown_type(cls: type) -> EncodingError:
+    return EncodingError(f"a value of type {cls.__module__}.{cls.__qualname__}")
 
 
 def type_marker(name: str) -> msgpack.ExtType:
-    return msgpack.ExtType(0, name.encode())
+    return msgpack.ExtType(_BY_TABLE, name.encode())
+
+
+def built_by(name: str, build: Callable[..., Any]) -> msgpack.ExtType:
+    """The marker of the descriptions whose parts `build` takes."""
+    _builders[name.encode()] = _Builder(build)
+    return type_marker(name)
+
+
+@lru_cache(maxsize=4096)
+def _class_marker(cls: type) -> msgpack.ExtType:
+    if not classes.is_importable(cls):
+        raise EncodingError(f"{unknown_type(cls)}, whose class is not at a module's top level")
+    return msgpack.ExtType(_BY_CLASS, msgpack.packb(classes.name_of(cls)))
 
 
 def _refuse_impostors(level: list[Any]) -> None:
@@ -142,7 +173,15 @@ def _refuse_impostors(level: list[Any]) -> None:
         level = gc.get_referents(*level)  # all of their items, at the speed of C
 
 
-def _find_builder(_code: int, name: bytes) -> _Builder:
+def _find_builder(code: int, name: bytes) -> _Builder:
+    if code == _BY_CLASS:
+        try:
+            form = form_of(classes.find(msgpack.unpackb(name)))
+        except LookupError as error:
+            raise DecodingError(f"its class {error}") from None
+        if form is None:
+            raise DecodingError("its class can no longer be rebuilt")
+        return _Builder(form.build)
     if name not in _builders:
         raise DecodingError("it holds a type that this process lacks: call register_type here too")
     return _builders[name]
@@ -157,8 +196,7 @@ def _build(items: list[Any]) -> Any:
 def _extend(
     cls: type, name: str, parts: Callable[[Any], Iterable[Any]], build: Callable[..., Any]
 ) -> None:
-    _extensions[cls] = type_marker(name), parts
-    _builders[name.encode()] = _Builder(build)
+    _extensions[cls] = built_by(name, build), parts
 
 
 def _build_numpy(dtype: str, shape: list[int] | None, data: bytes) -> Any:
@@ -178,8 +216,7 @@ def _time_parts(moment: time | datetime) -> list[Any]:
     return [moment.hour, moment.minute, moment.second, moment.microsecond, moment.tzinfo]
 
 
-_NUMPY = type_marker("numpy")
-_builders[_NUMPY.data] = _Builder(_build_numpy)
+_NUMPY = built_by("numpy", _build_numpy)
 _extend(tuple, "t", iter, lambda *items: items)
 _extend(set, "set", iter, lambda *items: set(items))
 _extend(frozenset, "frozenset", iter, lambda *items: frozenset(items))

@@ -9,7 +9,10 @@ from pathlib import PurePath
 from typing import Any
 
 from cache_middleware.core import codec
+from cache_middleware.core.classes import declared_fields, is_model
 from cache_middleware.core.codec import EncodingError
+from cache_middleware.core.objects import form_of
+from cache_middleware.keys.schemas import is_schema, outline
 
 _OBJECT = codec.type_marker("object")
 
@@ -41,32 +44,36 @@ def _describe(value: Any) -> list[Any]:
     if cls is datetime and (zone := value.tzinfo) and type(zone).__module__ != "datetime":
         name = getattr(zone, "key", None) or getattr(zone, "zone", None) or repr(zone)
         return [_OBJECT, "datetime", value.isoformat(), name]
-    try:
-        return codec.describe(value)
-    except EncodingError:
-        state = _state(value)
-        if state is None:
-            raise
-        return [_OBJECT, cls.__module__, cls.__qualname__, state]
+    return codec.describe_listed(value) or [_OBJECT, *_identify(value)]
 
 
-def _state(value: Any) -> list[Any] | None:
-    """All that a body can see of an object, for the kinds where that is known."""
+def _identify(value: Any) -> list[Any]:
+    if is_schema(value):
+        return ["schema", outline(value)]
+    cls: type = type(value)
+    return [cls.__module__, cls.__qualname__, _state(value)]
+
+
+def _state(value: Any) -> list[Any]:
+    """All that a body can see of an object. Stored keys depend on each of these layouts."""
+    cls: type = type(value)
     if isinstance(value, Enum):
         return [value.name, value.value]
     if isinstance(value, PurePath):
         return [str(value)]
-    if type(value) is OrderedDict:
+    if cls is OrderedDict:
         return list(value.items())
-    if isinstance(value, tuple) and hasattr(value, "_fields") and not hasattr(value, "__dict__"):
-        return list(value)
-    if hasattr(type(value), "__pydantic_validator__") and hasattr(value, "model_fields_set"):
+    if not (form := form_of(cls)):
+        raise codec.unknown_type(cls)
+    if is_model(cls):
         private = getattr(value, "__pydantic_private__", None)
         return [vars(value), value.model_fields_set, value.model_extra, private]
-    if dataclasses.is_dataclass(type(value)):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return [fields | getattr(value, "__dict__", {})]
-    return None
+    if dataclasses.is_dataclass(cls) and not isinstance(value, str | tuple):
+        names = [field.name for field in dataclasses.fields(cls) if hasattr(value, field.name)]
+        fields = {name: getattr(value, name) for name in names}
+        attributes, slots = form.parts(value)
+        return [fields | attributes | slots]
+    return [list(declared_fields(cls) or ()), *form.parts(value)]
 
 
 def _describe_sorted(value: Any) -> list[Any]:

@@ -106,11 +106,11 @@ def brief(label, size=1):
 def unstorable(label):
     run = record_run(label)
     hold()
+
+    class Text(str):
+        """JSON carries it, but no other process could find its class."""
+
     return Text(run)
-
-
-class Text(str):
-    """JSON carries it, but a copy from the cache would have another type."""
 
 
 @app.task(cache=Exact(cache_if=bool))

@@ -3,7 +3,7 @@ import zlib
 from collections import OrderedDict, namedtuple
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
-from enum import IntEnum, StrEnum
+from enum import IntEnum
 
 import msgpack
 import numpy as np
@@ -76,7 +76,6 @@ def test_an_integer_of_any_length_comes_back():
         OrderedDict(a=1),
         namedtuple("Point", "x")(1),
         IntEnum("Level", "LOW").LOW,
-        StrEnum("Colour", "RED").RED,
         bytearray(b"x"),
         {"deep": [({"er": memoryview(b"x")},)]},
         [msgpack.ExtType(0, b"t"), 1],

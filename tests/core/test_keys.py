@@ -2,6 +2,7 @@ import inspect
 import os
 import subprocess
 import sys
+from collections import OrderedDict
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -93,6 +94,19 @@ def test_calls_share_a_key_exactly_when_the_body_gets_the_same_arguments(functio
         key = parameters.digest("acme", "task", parameters.bind(args, kwargs))
         seen.append((picture(dict(bound.arguments)), key))
     assert (seen[0][0] == seen[1][0]) == (seen[0][1] == seen[1][1])
+
+
+def test_keys_and_encodings_are_those_of_the_first_release():
+    plain = [{"a": (1, 2.0, None), "b": {b"x"}}, Decimal(1), UUID(int=1)]
+    query = Query(text="x", since="2027-01-01T00:00+02:00")
+    objects = [query, Filter({1}), Colour.RED, Path("/a"), OrderedDict(a=1)]
+    assert digest(plain + objects) == (
+        "1eee0fdea7c167acdc93b54c81967fb42165aa094311b179a9bd9b3c094c2590"
+    )
+    assert codec.encode(plain).hex() == (
+        "a7e58f93789382a16194d4007401cb4000000000000000c0a16292c70300736574c4017892c70700"
+        "646563696d616ca13192d60075756964c41000000000000000000000000000000001"
+    )
 
 
 def test_a_key_is_the_same_in_every_process():

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
+from pydantic import BaseModel
 
 seeded = settings(derandomize=True, max_examples=300, deadline=None, database=None)
 
@@ -53,4 +54,6 @@ def picture(value):
         return np.ndarray, value.dtype, value.shape, value.tobytes(), value.flags.writeable
     if isinstance(value, datetime | time):
         return type(value), repr(value), value.fold
+    if isinstance(value, BaseModel):
+        return type(value), picture(BaseModel.__getstate__(value))
     return type(value), repr(value)
