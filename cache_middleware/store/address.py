@@ -1,17 +1,19 @@
-"""From the Redis URLs that Celery accepts to a redis-py client."""
+"""From the Redis URLs that Celery accepts to redis-py's options."""
 
 import inspect
+import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from redis import Redis
+from redis import CredentialProvider, Redis
 from redis.backoff import NoBackoff
 from redis.connection import SSLConnection, UnixDomainSocketConnection, parse_url
 from redis.retry import Retry
-from redis.sentinel import Sentinel
 
+from cache_middleware.core import checks
 from cache_middleware.core.errors import ConfigurationError
 
 _SCHEMES = {
@@ -23,6 +25,14 @@ _SCHEMES = {
     "redis+socket": "unix",
 }
 _SENTINEL_PORT = 26379
+SENTINEL_OPTIONS = ("master_name", "sentinel_kwargs")
+# The breaker decides what follows a failure, and values are bytes.
+_FIXED = {"retry": Retry(NoBackoff(), 0), "protocol": 2, "decode_responses": False}
+
+
+class Node(NamedTuple):
+    host: str
+    port: int
 
 
 def is_redis_url(url: object) -> bool:
@@ -41,53 +51,49 @@ class Address:
             schemes = ", ".join(f"{scheme}://" for scheme in _SCHEMES)
             raise ConfigurationError(f"the cache's URL must start with one of {schemes}")
         try:
-            options = self.client_options()
+            given = self._given()
         except ValueError:
             raise ConfigurationError("the cache's URL has a wrong port or query value") from None
-        known = {*inspect.signature(Redis).parameters, "master_name", "sentinel_kwargs"}
-        if unknown := options.keys() - known:
-            raise ConfigurationError(f"redis-py has no option named {min(unknown)}")
-        if self.is_sentinel and "master_name" not in options:
+        if self.is_sentinel and not given.get("master_name"):
             raise ConfigurationError("a sentinel:// URL needs ?master_name=NAME")
+        for options in [self.client_options(), *self.sentinel_options()]:
+            _check(options)
 
     @property
     def is_sentinel(self) -> bool:
         return self.url.startswith("sentinel://")
 
+    @property
+    def master_name(self) -> str:
+        return str(self._given()["master_name"])
+
     def client_options(self, timeout: float = 1) -> dict[str, Any]:
-        options: dict[str, Any] = {"socket_timeout": timeout, "socket_connect_timeout": timeout}
-        options |= self.options
+        """For `Redis(**options)`. Under Sentinel, the primary's host and port must replace ours."""
+        given = self._given()
+        return _completed({k: v for k, v in given.items() if k not in SENTINEL_OPTIONS}, timeout)
+
+    def sentinel_options(self, timeout: float = 1) -> list[dict[str, Any]]:
+        """The same, for each Sentinel."""
+        if not self.is_sentinel:
+            return []
+        given = self._given()
+        options = given.get("sentinel_kwargs") or {}
+        timeout = given.get("socket_timeout") or timeout
+        return [
+            _completed(
+                {**options, "host": url.hostname, "port": url.port or _SENTINEL_PORT}, timeout
+            )
+            for url in map(urlsplit, self._urls())
+        ]
+
+    def _given(self) -> dict[str, Any]:
+        options = dict(self.options)
         for url in reversed(self._urls()):
             options |= _parse(url)
-        connection_class = options.pop("connection_class", None)
-        if connection_class is UnixDomainSocketConnection:
-            options["unix_socket_path"] = options.pop("path")
-        elif connection_class is SSLConnection or any(name.startswith("ssl_") for name in options):
-            options["ssl"] = True
-        if isinstance(requirement := options.get("ssl_cert_reqs"), str):
-            options["ssl_cert_reqs"] = requirement.removeprefix("CERT_").lower()
-        # The breaker decides what follows a failure, and values are bytes.
-        return options | {"retry": Retry(NoBackoff(), 0), "protocol": 2, "decode_responses": False}
-
-    def client(self, timeout: float) -> Redis:
-        """Connects on first use."""
-        options = self.client_options(timeout)
-        if not self.is_sentinel:
-            return Redis(**options)
-        del options["host"]
-        options.pop("port", None)
-        master_name = options.pop("master_name")
-        quick = {name: options[name] for name in ("socket_timeout", "retry", "protocol")}
-        sentinel_options = quick | (options.pop("sentinel_kwargs", None) or {})
-        sentinels = [
-            (url.hostname or "", url.port or _SENTINEL_PORT) for url in map(urlsplit, self._urls())
-        ]
-        manager = Sentinel(sentinels, sentinel_kwargs=sentinel_options, **options)
-        master: Redis = manager.master_for(master_name)
-        return master
+        return options
 
     def _urls(self) -> list[str]:
-        return self.url.split(";") if self.is_sentinel else [self.url]
+        return [url for url in self.url.split(";") if url] if self.is_sentinel else [self.url]
 
 
 def _parse(url: str) -> dict[str, Any]:
@@ -96,3 +102,43 @@ def _parse(url: str) -> dict[str, Any]:
     query = urlencode([("db" if k == "virtual_host" else k, v) for k, v in parse_qsl(query)])
     options: dict[str, Any] = parse_url(f"{_SCHEMES.get(scheme)}://{place}?{query}")
     return options
+
+
+def _completed(given: dict[str, Any], timeout: float) -> dict[str, Any]:
+    options: dict[str, Any] = {"host": "localhost", "port": 6379}
+    options |= {"socket_timeout": timeout, "socket_connect_timeout": timeout}
+    options |= {k: v for k, v in given.items() if v is not None or k == "ssl_cert_reqs"}
+    connection_class = options.pop("connection_class", None)
+    if connection_class is UnixDomainSocketConnection:
+        options["unix_socket_path"] = options.pop("path", None)
+    elif connection_class is SSLConnection or any(name.startswith("ssl_") for name in options):
+        options["ssl"] = True
+    if isinstance(requirement := options.get("ssl_cert_reqs"), str):
+        options["ssl_cert_reqs"] = requirement.removeprefix("CERT_").lower()
+    if provider := options.get("credential_provider"):
+        # As in Celery, a provider may be named, and it replaces a user and password.
+        if isinstance(provider, str):
+            options["credential_provider"] = _named_provider(provider)
+        options["username"] = options["password"] = None
+    return options | _FIXED
+
+
+@cache
+def _named_provider(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)()
+    except Exception as error:
+        raise ConfigurationError(f"credential_provider {name} cannot be made: {error!r}") from None
+
+
+def _check(options: dict[str, Any]) -> None:
+    if unknown := options.keys() - inspect.signature(Redis).parameters.keys():
+        raise ConfigurationError(f"redis-py has no option named {min(unknown)}")
+    if not isinstance(options.get("credential_provider"), CredentialProvider | None):
+        raise ConfigurationError("credential_provider must be a redis.CredentialProvider")
+    if options.get("ssl_cert_reqs") not in (None, 0, 1, 2, "none", "optional", "required"):
+        raise ConfigurationError("ssl_cert_reqs must be required, optional or none")
+    if options.get("max_connections"):
+        checks.count("max_connections", options["max_connections"])
+    for name in ("socket_timeout", "socket_connect_timeout"):
+        checks.seconds(name, options[name])

@@ -33,6 +33,10 @@ class Breaker:
         self.cause = cause
         self._keep_probing()
 
+    def reset(self) -> None:
+        """Forget the outage, which also ends the probe."""
+        self.cause = None
+
     def _keep_probing(self) -> None:
         if self._probing.acquire(blocking=False):
             thread = threading.Thread(
@@ -41,6 +45,9 @@ class Breaker:
             thread.start()
 
     def _try_to_close(self) -> bool:
+        if self.cause is None:
+            self._probing.release()
+            return True
         try:
             self._probe()
         except CacheUnavailableError:

@@ -1,46 +1,74 @@
 """One Redis, Sentinel group or Cluster, behind short timeouts and a breaker."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import asyncio
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import hiredis
 import msgpack
-from redis import Redis, RedisCluster, exceptions
-from redis.cluster import ClusterNode
-from redis.connection import AbstractConnection
+from redis import exceptions
 
 from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.core.forks import restart_after_fork
 from cache_middleware.store.address import Address
 from cache_middleware.store.breaker import Breaker
+from cache_middleware.store.channel import Channel
+from cache_middleware.store.connections import READ_SIZE, Connection, Pool
+from cache_middleware.store.exchange import Command, Exchange
 from cache_middleware.store.scripts import Script
-from cache_middleware.store.sentinel import watch_primary
+from cache_middleware.store.sentinel import TRUSTED_FOR
+from cache_middleware.store.topology import REDIRECTS, Topology
 
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 _OUTAGES = (exceptions.ReadOnlyError, exceptions.ClusterDownError, exceptions.MasterDownError)
 # A server that takes no writes answers PING, but it holds back or refuses this script.
 _PROBE = "#!lua flags=allow-oom\nreturn 1"
 
+_CALLS_PER_BATCH = 1000
+_BYTES_PER_BATCH = 4 * 1024 * 1024
+_THREADS = 8
+_TRIES_DURING_FAILOVER = 8
+_CAN_WATCH_SOCKETS = sys.platform != "win32"  # its event loop has no add_reader
+
 # Chooses keys of the same tenant to read, while the server runs a script.
 KeysToRead = Callable[[], list[str]]
+# The arguments of `Server.run`: script, key, args and blobs.
+ScriptCall = tuple[Script, str | bytes, Mapping[str, Any], *tuple[bytes, ...]]
 
 
 class Server:
-    """Every failure leaves here as CacheUnavailableError. Nothing connects before first use."""
+    """Every failure leaves here as CacheUnavailableError. Nothing connects before first use.
+
+    A command whose reply is cut is sent once more, so each must be safe to run twice.
+    """
 
     def __init__(self, address: Address, timeout: float = 1) -> None:
         self.address = address
         self.breaker = Breaker(self._probe)
         self._timeout = timeout
-        self._cluster_nodes: list[tuple[str, int]] = []
-        self._failed_key: tuple[Any, ...] = ()  # leads the probe to the shard that failed
+        self._failed_key: str | bytes = ""  # leads the probe to the shard that failed
         self.start_anew()
         restart_after_fork(self)
 
     def start_anew(self) -> None:
-        self._client: Redis | RedisCluster | None = None
-        self._idle: list[AbstractConnection] = []
+        self._topology = Topology(self.address, self._timeout)
+        self._threads = ThreadPoolExecutor(_THREADS, "cache-connect")
+        self._channels: WeakValueDictionary[tuple[object, Pool], Channel] = WeakValueDictionary()
+
+    def close(self) -> None:
+        """Let go of every connection and thread. A later command connects again."""
+        topology, threads = self._topology, self._threads
+        self.breaker.reset()
+        self.start_anew()
+        topology.forget("the cache was closed")
+        threads.shutdown(wait=False)
 
     def run(
         self,
@@ -52,14 +80,44 @@ class Server:
         then: KeysToRead | None = None,
     ) -> Any:
         """The script gets `key` as KEYS[1], `args` packed as ARGV[1], and then the blobs."""
-        packer = msgpack.Packer(use_bin_type=False, unicode_errors="replace", buf_size=512)
-        tail = (1, key, packer.pack(args), *blobs)
+        command = _script_command(script, key, args, *blobs)
         try:
-            return self.call("EVALSHA", script.sha, *tail, ignore_breaker=ignore_breaker, then=then)
+            return self.call(*command, ignore_breaker=ignore_breaker, then=then)
         except CacheUnavailableError as error:
             if not isinstance(error.__cause__, exceptions.NoScriptError):
                 raise
-        return self.call("EVAL", script.source, *tail, ignore_breaker=ignore_breaker, then=then)
+        return self.call(*_with_source(script, command), ignore_breaker=ignore_breaker, then=then)
+
+    async def arun(
+        self, script: Script, key: str | bytes, args: Mapping[str, Any], *blobs: bytes
+    ) -> Any:
+        """The awaitable `run`. Only what is rare or large goes through a thread."""
+        self.breaker.check()
+        if _CAN_WATCH_SOCKETS and sum(map(len, blobs)) <= READ_SIZE:
+            pool = self._topology.known_pool(key) or await self._in_thread(self._find_pool, key)
+            packed = hiredis.pack_command(_script_command(script, key, args, *blobs))
+            reply = await self._channel(pool).ask(packed)
+            if not isinstance(reply, Exception):
+                return reply
+            if not isinstance(reply, (exceptions.NoScriptError, *REDIRECTS)):
+                raise self._failure(reply, key) from reply
+        return await self._in_thread(self.run, script, key, args, *blobs)
+
+    def run_many(self, calls: Sequence[ScriptCall], *, ignore_breaker: bool = False) -> list[Any]:
+        """The reply to each call, from one round trip for each thousand. They run in any order.
+
+        A batch stands for many callers, so it does not queue behind them for a connection.
+        """
+        if not ignore_breaker:
+            self.breaker.check()
+        replies: list[Any] = []
+        for commands in _batches(_script_command(*call) for call in calls):
+            scripts = [call[0] for call in calls[len(replies) : len(replies) + len(commands)]]
+            replies += self._run_batch(scripts, commands)
+        for call, reply in zip(calls, replies, strict=True):
+            if isinstance(reply, Exception):
+                raise self._failure(reply, call[1]) from reply
+        return replies
 
     def call(
         self, *command: Any, ignore_breaker: bool = False, then: KeysToRead | None = None
@@ -71,98 +129,146 @@ class Server:
         """
         if not ignore_breaker:
             self.breaker.check()
+        key, commands = _key_of(command), [command]
         try:
-            client = self._client or self._connect()
-            if isinstance(client, RedisCluster):
-                return _ask_cluster(client, command, then() if then else [])
-            return self._exchange(client, command, then)
+            with Exchange(self._topology.pool(key)) as exchange:
+                exchange.send(commands)
+                if then and (keys := then()):
+                    commands.append(("MGET", *keys))
+                    exchange.send(commands[1:])
+                replies = exchange.replies()
+            reply, *values = map(self._accepted, commands, replies)
         except _FAILURES as error:
-            if self.breaker.cause is None:
-                self._failed_key = command[3:4] if command[0].startswith("EVAL") else command[1:2]
-            raise self._failure(error) from error
+            raise self._failure(error, key) from error
+        return [*reply, *values] if values else reply
+
+    def everywhere(self, invalidate: Callable[[], int]) -> int:
+        """Run an invalidation so that no process can miss it, and return the sum of its counts.
+
+        Under Sentinel it is repeated until it has run with no failover near it.
+        """
+        count, sentinels = 0, self._topology.sentinels
+        for _ in range(_TRIES_DURING_FAILOVER):
+            began = time.monotonic()
+            count += invalidate()
+            try:
+                if sentinels is None or sentinels.had_one_primary_since(began):
+                    return count
+            except _FAILURES as error:
+                raise CacheUnavailableError(str(error)) from error
+            time.sleep(TRUSTED_FOR / 2)
+        raise CacheUnavailableError("a Sentinel failover is under way")
 
     @contextmanager
     def client(self) -> Iterator[Any]:
         """redis-py's own client, for pipelines and other work off the way of a call."""
         try:
-            yield self._client or self._connect()
+            yield self._topology.client()
         except _FAILURES as error:
             raise self._failure(error) from error
 
-    def _exchange(self, client: Redis, command: tuple[Any, ...], then: KeysToRead | None) -> Any:
-        """Uses a bare connection: the client's layers cost more than the round trip itself."""
-        packed = hiredis.pack_command(command)
-        idle = self._idle  # a connection from before start_anew must not join the new ones
-        while True:
-            try:
-                connection, was_idle = idle.pop(), True
-            except IndexError:
-                pool = client.connection_pool
-                connection, was_idle = pool.connection_class(**pool.connection_kwargs), False
-                connection.connect()  # only this asks the Sentinels for the primary's address
-            try:
-                connection.send_packed_command([packed], check_health=False)
-                reply = _read_behind(connection, then()) if then else connection.read_response()
-            except exceptions.ResponseError:
-                idle.append(connection)
-                raise
-            except exceptions.ConnectionError:
-                if not was_idle:  # an idle one may just have been closed by the server
-                    raise
-            else:
-                idle.append(connection)
-                return reply
+    def _accepted(self, command: Command, reply: Any) -> Any:
+        if isinstance(reply, REDIRECTS):
+            reply = self._topology.redirected(command, reply)
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
 
-    def _connect(self) -> Redis | RedisCluster:
-        client: Redis | RedisCluster = self.address.client(self._timeout)
-        if self._cluster_nodes or client.info("cluster").get("cluster_enabled"):
-            options = self.address.client_options(self._timeout)
-            options.pop("db", None)
-            known = [ClusterNode(host, port) for host, port in self._cluster_nodes]
-            client = RedisCluster(startup_nodes=known, require_full_coverage=False, **options)
-            self._cluster_nodes = [(node.host, node.port) for node in client.get_nodes()]
-        elif self.address.is_sentinel and isinstance(client, Redis):
-            watch_primary(client, self.start_anew)
-        self._client = client
-        return client
+    def _run_batch(self, scripts: list[Script], commands: list[Command]) -> list[Any]:
+        replies = dict(enumerate(self._ask_shards(commands)))
+        while unknown := [i for i, r in replies.items() if isinstance(r, exceptions.NoScriptError)]:
+            # The first call of each script brings its source for those behind it.
+            for index in {scripts[index]: index for index in reversed(unknown)}.values():
+                commands[index] = _with_source(scripts[index], commands[index])
+            again = self._ask_shards([commands[index] for index in unknown])
+            replies.update(zip(unknown, again, strict=True))
+        return list(replies.values())
+
+    def _ask_shards(self, commands: list[Command]) -> list[Any]:
+        """Every shard gets its commands before any reply is read."""
+        key = _key_of(commands[0])
+        try:
+            pools = [self._topology.pool(_key_of(command)) for command in commands]
+            shares = defaultdict(list)
+            for pool, command in zip(pools, commands, strict=True):
+                shares[pool].append(command)
+            with ExitStack() as stack:
+                exchanges, replies = {}, {}
+                for pool in sorted(shares, key=id):  # one order for all threads, or they deadlock
+                    key = _key_of(shares[pool][0])
+                    exchanges[pool] = stack.enter_context(Exchange(pool, first=True))
+                    exchanges[pool].send(shares[pool])
+                for pool, exchange in exchanges.items():
+                    key = _key_of(shares[pool][0])
+                    replies[pool] = iter(exchange.replies())
+            in_order = [next(replies[pool]) for pool in pools]
+            return list(map(self._topology.redirected, commands, in_order))
+        except _FAILURES as error:
+            raise self._failure(error, key) from error
+
+    def _channel(self, pool: Pool) -> Channel:
+        place = asyncio.get_running_loop(), pool
+        if (channel := self._channels.get(place)) is None:
+            borrow = partial(self._in_thread, self._borrow, pool)
+            channel = self._channels[place] = Channel(pool, borrow)
+        return channel
+
+    def _in_thread(self, function: Callable[..., Any], *arguments: Any) -> "asyncio.Future[Any]":
+        return asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
+
+    def _find_pool(self, key: str | bytes) -> Pool:
+        self.breaker.check()
+        try:
+            return self._topology.pool(key)
+        except _FAILURES as error:
+            raise self._failure(error, key) from error
+
+    def _borrow(self, pool: Pool, new: bool) -> Connection:
+        self.breaker.check()
+        return pool.take(new=new)
 
     def _probe(self) -> None:
-        self.call("EVAL", _PROBE, len(self._failed_key), *self._failed_key, ignore_breaker=True)
+        keys = [self._failed_key] if self._failed_key else []
+        self.call("EVAL", _PROBE, len(keys), *keys, ignore_breaker=True)
 
-    def _failure(self, error: BaseException) -> CacheUnavailableError:
+    def _failure(self, error: Exception, key: str | bytes = "") -> CacheUnavailableError:
+        if isinstance(error, CacheUnavailableError):
+            return CacheUnavailableError(*error.args)
         cause = f"{type(error).__name__}: {error}"
         is_refusal = isinstance(error, exceptions.ResponseError) and not isinstance(error, _OUTAGES)
         if not is_refusal:
-            self.start_anew()  # after a failover, only a new connection finds the new primary
+            if self.breaker.cause is None:
+                self._failed_key = key
+            self._topology.forget(cause)
             self.breaker.open(cause)
         return CacheUnavailableError(cause)
 
 
-def _read_behind(connection: AbstractConnection, keys: list[str]) -> Any:
-    if not keys:
-        return connection.read_response()
-    command: tuple[Any, ...] = ("MGET", *keys)
-    connection.send_packed_command([hiredis.pack_command(command)], check_health=False)
-    try:
-        reply = connection.read_response()
-    except exceptions.ResponseError:
-        connection.read_response()  # or the connection's next command would get it
-        raise
-    return [*reply, connection.read_response()]
+def _script_command(
+    script: Script, key: str | bytes, args: Mapping[str, Any], *blobs: bytes
+) -> Command:
+    packer = msgpack.Packer(use_bin_type=False, unicode_errors="replace", buf_size=512)
+    return ("EVALSHA", script.sha, 1, key, packer.pack(args), *blobs)
 
 
-def _ask_cluster(client: RedisCluster, command: tuple[Any, ...], keys: list[str]) -> Any:
-    """Keys are read one by one: while their slot moves, GET is redirected but MGET is refused."""
-    if command[0] == "MGET":
-        return _pipelined(client, [("GET", key) for key in command[1:]])
-    if not keys:
-        return client.execute_command(*command)
-    reply, *values = _pipelined(client, [command, *(("GET", key) for key in keys)])
-    return [*reply, values]
+def _with_source(script: Script, command: Command) -> Command:
+    return ("EVAL", script.source, *command[2:])
 
 
-def _pipelined(client: RedisCluster, commands: list[tuple[Any, ...]]) -> list[Any]:
-    pipeline = client.pipeline()
+def _key_of(command: Command) -> str | bytes:
+    position = 3 if command[0].startswith("EVAL") else 1
+    key = command[position] if len(command) > position else ""
+    return key if isinstance(key, str | bytes) else ""
+
+
+def _batches(commands: Iterable[Command]) -> Iterator[list[Command]]:
+    batch: list[Command] = []
+    size = 0
     for command in commands:
-        pipeline.execute_command(*command)
-    return list(pipeline.execute())
+        batch.append(command)
+        size += sum(map(len, command[4:]))
+        if len(batch) == _CALLS_PER_BATCH or size >= _BYTES_PER_BATCH:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
