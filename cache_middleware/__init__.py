@@ -27,8 +27,10 @@ if TYPE_CHECKING:
     from cache_middleware.semantic.embedding.embedder import (
         Embedder,
         local_embedder,
-        openai_embedder,
+        multilingual_embedder,
     )
+    from cache_middleware.semantic.embedding.remote import openai_embedder
+    from cache_middleware.semantic.judges import answer_judge, request_judge
     from cache_middleware.semantic.matching.verifier import entailment_verifier
 
 __all__ = [
@@ -51,13 +53,16 @@ __all__ = [
     "ToolResultCache",
     "Usage",
     "WorkerKillerError",
+    "answer_judge",
     "bypass",
     "chat_key",
     "entailment_verifier",
     "local_embedder",
+    "multilingual_embedder",
     "openai_embedder",
     "refresh",
     "register_type",
+    "request_judge",
     "session",
     "tenant",
 ]
@@ -69,7 +74,9 @@ _LAZY = {
     "SemanticCache": "engine.meanings",
     "entailment_verifier": "semantic.matching.verifier",
     "local_embedder": "semantic.embedding.embedder",
-    "openai_embedder": "semantic.embedding.embedder",
+    "multilingual_embedder": "semantic.embedding.embedder",
+    "openai_embedder": "semantic.embedding.remote",
+    **dict.fromkeys(["answer_judge", "request_judge"], "semantic.judges"),
 }
 
 

@@ -3,15 +3,26 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
 from celery.exceptions import SoftTimeLimitExceeded
 
-from cache_middleware import Embedder, local_embedder, openai_embedder
+from cache_middleware import (
+    Embedder,
+    SemanticCache,
+    local_embedder,
+    multilingual_embedder,
+    openai_embedder,
+)
 from cache_middleware.core.errors import ConfigurationError
-from cache_middleware.semantic.embedding.embedder import EmbeddingError, as_embedder
+from cache_middleware.semantic.embedding.embedder import (
+    EmbeddingError,
+    TextTooLongError,
+    as_embedder,
+)
 from cache_middleware.semantic.embedding.model_files import PerProcess
 
 
@@ -63,6 +74,62 @@ def test_the_local_model_reads_past_its_window():
     assert embedder.embed(opening + "cats " * 40) @ embedder.embed(opening + "tax " * 40) < 0.99
 
 
+@pytest.fixture(params=[local_embedder, multilingual_embedder])
+def model(request):
+    embedder = request.param()
+    embedder.prepare()
+    embedder.embed("loads the model")
+    return embedder
+
+
+def test_a_text_that_would_take_long_is_refused_quickly(model):
+    began = time.process_time()
+    with pytest.raises(TextTooLongError, match="exact repeat"):
+        model.embed_request("我们明天去北京看朋友。" * 9000)
+    assert time.process_time() - began < 1
+
+
+def test_such_a_text_still_hits_exactly(make_ask, acme):
+    local_embedder().prepare()
+    ask, text = make_ask(embedder=None), "我们一起去北京看朋友。" * 9000
+    assert [ask(text), ask(text), ask("你好\uff0c" + text)] == [1, 1, 2]
+
+
+def test_half_an_emoji_is_text_like_any_other(model, redis_url, caplog):
+    cache = SemanticCache(redis_url, embedder=model)
+    cache.store("Why does my name end in \ud83d here?", "It was cut", tenant="acme")
+    assert cache.find("Hi, why does my name end in \ud83d here?", tenant="acme")
+    assert not cache.find("Why does my name end in \ud83e here?", tenant="acme")
+    assert caplog.text == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "rewording", "other"),
+    [
+        ("¿Cómo cambio mi contraseña?", "Necesito una contraseña nueva", "¿Cómo cambio mi vuelo?"),
+        ("Wo bleibt mein Paket?", "Meine Sendung ist noch nicht da", "Wo wohnt mein Arzt?"),
+        ("Как вернуть деньги?", "Хочу получить деньги обратно", "Как вернуть зрение?"),
+        ("我想取消订单", "请把这个订单撤销", "我想学习游泳"),
+        ("荷物がまだ届きません", "小包が到着していない", "雨がまだ止みません"),
+        ("نسيت كلمة المرور", "لا أتذكر كلمة السر", "نسيت مظلتي"),
+        ("मेरा कार्ड खो गया है", "I have lost my card", "मेरा खाना तैयार है"),
+    ],
+    ids=["es", "de", "ru", "zh", "ja", "ar", "hi"],
+)
+def test_the_multilingual_model_goes_by_meaning_not_by_letters(text, rewording, other):
+    embedder = multilingual_embedder()
+    embedder.prepare()
+    vector, near, far = map(embedder.embed_request, (text, rewording, other))
+    assert vector @ near > vector @ far
+
+
+def test_other_weights_under_the_models_name_are_refused(tmp_path):
+    for name in "config.json", "tokenizer.json", "model.safetensors":
+        (tmp_path / name).write_text("{}")
+    with pytest.raises(EmbeddingError, match="damaged"):
+        multilingual_embedder(tmp_path).embed("x")
+
+
 def test_a_folder_without_the_model_says_what_it_lacks(tmp_path):
     with pytest.raises(EmbeddingError, match=r"tokenizer\.json"):
         local_embedder(tmp_path).embed("x")
@@ -99,12 +166,16 @@ def endpoint():
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             server.seen.append((self.path, self.headers["Authorization"], body))
-            self.send_response(200 if body["model"] == "small" else 404)
+            server.azure_key = self.headers["api-key"]
+            self.send_response(server.statuses.pop(0) if server.statuses else 200)
+            self.send_header("Retry-After", server.retry_after)
+            self.send_header("Location", "/elsewhere")
             self.end_headers()
             self.wfile.write(b'{"data": [{"index": 0, "embedding": [0, 2]}]}')
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}/v1"
+        server.statuses, server.retry_after = [], "0"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -117,6 +188,28 @@ def test_an_openai_compatible_endpoint_embeds(endpoint):
 
 def test_the_environments_key_stays_away_from_another_endpoint(endpoint, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "private")
+    endpoint.statuses = [404]
     with pytest.raises(EmbeddingError, match="HTTP 404"):
         openai_embedder("unknown", base_url=endpoint.url).embed("hi")
     assert endpoint.seen[0][1] is None
+
+
+@pytest.mark.parametrize("ending", ["", "/", "/embeddings"])
+def test_an_azure_url_keeps_its_query_last(endpoint, ending):
+    url = f"{endpoint.url}/deployments/small{ending}?api-version=2024-10-21"
+    openai_embedder("small", base_url=url, api_key="k").embed("hi")
+    assert endpoint.seen[0][0] == "/v1/deployments/small/embeddings?api-version=2024-10-21"
+    assert endpoint.azure_key == "k"
+
+
+def test_a_busy_endpoint_is_asked_again_without_a_long_wait(endpoint):
+    endpoint.statuses, endpoint.retry_after = [429], "3600"
+    assert list(openai_embedder("small", base_url=endpoint.url).embed("hi")) == [0, 1]
+
+
+@pytest.mark.parametrize(("status", "requests"), [(429, 3), (401, 1), (307, 1)])
+def test_retries_end_and_no_redirect_is_followed(endpoint, status, requests):
+    endpoint.statuses = [status] * 9
+    with pytest.raises(EmbeddingError, match=f"HTTP {status}"):
+        openai_embedder("small", base_url=endpoint.url).embed("hi")
+    assert len(endpoint.seen) == requests

@@ -1,39 +1,31 @@
-"""A model's files: a folder that the user chose, or a pinned download that no task waits for.
+"""A model's files: a folder that the user chose, or a pinned download that no task waits for."""
 
-The download runs in a process of its own, so it outlives a short-lived pool child, and a worker
-can fork at any moment without inheriting half an import or a held lock.
-"""
-
+import contextlib
 import importlib.util
 import os
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO, Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from cache_middleware.core.errors import CacheError
 
 _RETRY_DOWNLOAD_AFTER = 60.0
-_POLL_INTERVAL = 0.2
-_ANOTHER_PROCESS_DOWNLOADS = 75
-_DOWNLOAD = f"""
+# In a process of its own, a download outlives a pool child, and a worker can fork at any moment
+# without inheriting half an import. The hub's client lets only one process fetch each file.
+_DOWNLOAD = """
 import sys
-from filelock import FileLock, Timeout
 from huggingface_hub import hf_hub_download
 
-lock, cache, repository, revision, *names = sys.argv[1:]
+cache, repository, revision, *names = sys.argv[1:]
 try:
-    with FileLock(lock, timeout=0):
-        for name in names:
-            hf_hub_download(repository, name, revision=revision, cache_dir=cache)
-except Timeout:
-    sys.exit({_ANOTHER_PROCESS_DOWNLOADS})
+    for name in names:
+        hf_hub_download(repository, name, revision=revision, cache_dir=cache)
 except Exception as error:
-    sys.exit(type(error).__name__)
+    print(type(error).__name__)
 """
 
 T = TypeVar("T")
@@ -60,130 +52,88 @@ class PerProcess(Generic[T]):
         return self._values[pid]
 
 
-class _Download:
-    """This process's latest attempt to fetch the files."""
+class Release(NamedTuple):
+    """The files of one revision of a Hugging Face repository, and what it takes to run them."""
 
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.process: subprocess.Popen[bytes] | None = None
-        self.output: IO[bytes] | None = None
-        self.failure: str | None = None
-        self.retry_at = 0.0
+    repository: str
+    revision: str
+    names: Sequence[str]
+    folder_variable: str
+    extra: str
+    modules: Sequence[str]
 
-    def advance(self, arguments: Sequence[str]) -> None:
-        """Collect the attempt if it has ended, or start one if it is time to."""
-        if self.process is None or self.output is None:
-            if time.monotonic() >= self.retry_at:
-                self._start(arguments)
-        elif (status := self.process.poll()) is not None:
-            with self.output as output:
-                output.seek(0)
-                last_words = output.read().decode(errors="replace").split()[-1:]
-            self.process = self.output = None
-            busy = status in (0, _ANOTHER_PROCESS_DOWNLOADS)
-            self.failure = None if busy else "".join(last_words) or f"exit status {status}"
-            self.retry_at = time.monotonic() + (2.0 if busy else _RETRY_DOWNLOAD_AFTER)
-
-    def _start(self, arguments: Sequence[str]) -> None:
-        self.failure = None
-        self.output = tempfile.TemporaryFile()  # noqa: SIM115 - closed when the process ends
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _DOWNLOAD, *arguments],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=self.output,
-            start_new_session=True,
-        )
+    def chosen_folder(self, folder: str | os.PathLike[str] | None) -> Path | None:
+        """The folder given as an argument, else the one in the environment, if any."""
+        choice = folder or os.environ.get(self.folder_variable)
+        return Path(choice).expanduser().absolute() if choice else None
 
 
 class ModelFiles:
-    """The named files of one revision of a Hugging Face repository, or of a local copy."""
+    """A release's files in `folder`, or else in the hub's cache."""
 
-    def __init__(
-        self,
-        repository: str,
-        revision: str,
-        names: Sequence[str],
-        *,
-        folder: Path | None,
-        folder_variable: str,
-        extra: str,
-        modules: Sequence[str],
-    ) -> None:
-        self._repository = repository
-        self._revision = revision
-        self._names = names
-        self._folder = folder
-        self._folder_variable = folder_variable
-        self._extra = extra
-        self._modules = modules
-        self._download = PerProcess(_Download)
-        self._found: Path | None = None
+    def __init__(self, release: Release, folder: Path | None) -> None:
+        self._release, self._folder = release, folder
+        self._downloading = PerProcess(threading.Lock)
+        self._failure: str | None = None
 
     def folder(self) -> Path:
         """Where the files are. If they are not there yet, start fetching them and raise."""
-        if (folder := self._look()) is None:
-            raise ModelError(
-                f"{self._repository} is still downloading, and is used as soon as it has arrived. "
-                f"To skip the download, set {self._folder_variable} to a local copy."
-            )
-        return folder
+        if folder := self._find():
+            return folder
+        message = self._failure or (
+            f"{self._release.repository} is still downloading, and is used once it has arrived. "
+            f"To skip the download, set {self._release.folder_variable} to a local copy."
+        )
+        if self._downloading.get().acquire(blocking=False):
+            threading.Thread(target=self._download, name="cache-models", daemon=True).start()
+        raise ModelError(message)
 
     def wait(self) -> None:
         """Block until the files are there, or raise if they cannot be had."""
-        while self._look() is None:
-            time.sleep(_POLL_INTERVAL)
+        if self._find():
+            return
+        release, cache = self._release, _hub_cache()
+        arguments = [str(cache), release.repository, release.revision, *release.names]
+        download = subprocess.run(
+            [sys.executable, "-P", "-c", _DOWNLOAD, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+            start_new_session=True,
+        )
+        if not self._find():
+            cause = download.stdout.strip() or f"exit status {download.returncode}"
+            self._failure = (
+                f"{release.repository} could not be downloaded to {cache} ({cause}). "
+                "Allow access to huggingface.co and to that folder, "
+                f"or set {release.folder_variable} to a local copy."
+            )
+            raise ModelError(self._failure)
 
-    def _look(self) -> Path | None:
-        if self._found is None:
-            self._require_extra()
-            self._found = self._in_folder(self._folder) if self._folder else self._in_hub_cache()
-        return self._found
+    def _download(self) -> None:
+        with contextlib.suppress(ModelError, OSError):  # the next call of folder() reports it
+            self.wait()
+        time.sleep(_RETRY_DOWNLOAD_AFTER)
+        self._downloading.get().release()
 
-    def _require_extra(self) -> None:
-        for module in self._modules:
+    def _find(self) -> Path | None:
+        repository, revision, names, _, extra, modules = self._release
+        for module in modules:
             if importlib.util.find_spec(module) is None:
                 raise ModelError(
-                    f"{self._repository} needs {module}, which is not installed. "
-                    f'Install celery-cache-middleware with its "{self._extra}" extra.'
+                    f"{repository} needs {module}, which is not installed. "
+                    f'Install celery-cache-middleware with its "{extra}" extra.'
                 )
-
-    def _missing_from(self, folder: Path) -> list[str]:
-        return [name for name in self._names if not (folder / name).is_file()]
-
-    def _in_folder(self, folder: Path) -> Path:
-        if missing := self._missing_from(folder):
+        snapshot = _hub_cache() / f"models--{repository.replace('/', '--')}/snapshots/{revision}"
+        folder = self._folder or snapshot
+        missing = [name for name in names if not (folder / name).is_file()]
+        if missing and self._folder:
             raise ModelError(
                 f"The model folder {folder} lacks {' and '.join(missing)}. "
-                f"Put a copy of {self._repository} there."
+                f"Put a copy of {repository} there."
             )
-        return folder
-
-    def _in_hub_cache(self) -> Path | None:
-        cache = _hub_cache()
-        stem = "models--" + self._repository.replace("/", "--")
-        snapshot = cache / stem / "snapshots" / self._revision
-        if not self._missing_from(snapshot):
-            return snapshot
-        lock = cache / ".locks" / stem / "cache_middleware.lock"
-        download = self._download.get()
-        with download.lock:
-            download.advance(
-                [str(lock), str(cache), self._repository, self._revision, *self._names]
-            )
-            if download.failure:
-                raise ModelError(
-                    f"{self._repository} could not be downloaded to {cache} ({download.failure}). "
-                    f"Allow access to huggingface.co and to that folder, "
-                    f"or set {self._folder_variable} to a local copy."
-                )
-        return None
-
-
-def chosen_folder(folder: str | os.PathLike[str] | None, variable: str) -> Path | None:
-    """The folder given as an argument, else the one in an environment variable, if any."""
-    choice = folder or os.environ.get(variable)
-    return Path(choice).expanduser().absolute() if choice else None
+        return None if missing else folder
 
 
 def _hub_cache() -> Path:

@@ -13,6 +13,10 @@ _QUOTE = re.compile(r"""(?<!\w)['"`*]+(?=\w)|(?<=\w)['"`*]+(?!\w)""")
 _MOST_UNKNOWN_WORDS = 4  # more are another language
 
 
+def without_courtesies(text: str) -> str:
+    return (len(text) <= SHORT_TEXT and request_in(tidy(text))) or text
+
+
 def gist(text: str) -> str:
     """The text without courtesies, typos and shorthand, any of which can halve a cosine."""
     if len(text) > SHORT_TEXT:

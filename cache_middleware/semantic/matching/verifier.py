@@ -2,50 +2,36 @@
 
 import functools
 import os
-import threading
 from pathlib import Path
 
 from cache_middleware.core.errors import ConfigurationError
-from cache_middleware.semantic.embedding.model_files import ModelFiles, PerProcess, chosen_folder
+from cache_middleware.semantic.embedding.model_files import ModelFiles, PerProcess, Release
+from cache_middleware.semantic.embedding.models import encodable, load_tokenizer
 from cache_middleware.semantic.matching.deberta import MAX_TOKENS, Deberta
 from cache_middleware.semantic.matching.reading import Reading
 
-FOLDER_VARIABLE = "TASK_CACHE_VERIFIER_FOLDER"
-_REPOSITORY = "cross-encoder/nli-deberta-v3-xsmall"
-_REVISION = "a150876415327c80daeff35ca6f68f5ed8cf5c24"
+_RELEASE = Release(
+    "cross-encoder/nli-deberta-v3-xsmall",
+    "a150876415327c80daeff35ca6f68f5ed8cf5c24",
+    ("config.json", "tokenizer.json", "model.safetensors"),
+    folder_variable="TASK_CACHE_VERIFIER_FOLDER",
+    extra="verify",
+    modules=("threadpoolctl", "tokenizers", "huggingface_hub"),
+)
 
 
 class _CrossEncoder:
     def __init__(self, folder: Path) -> None:
-        from threadpoolctl import ThreadpoolController
-        from tokenizers import Tokenizer
-
-        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
-        self._model = Deberta(folder)
-        self._threads = ThreadpoolController()
-        self._lock = threading.Lock()  # the limit on threads is the whole process's
+        self._tokenizer, self._model = load_tokenizer(folder), Deberta(folder)
 
     def entailment(self, premise: str, hypothesis: str) -> float:
-        tokens = self._tokenizer.encode(premise, hypothesis).ids
-        if len(tokens) > MAX_TOKENS:
-            return 0.0
-        with self._lock, self._threads.limit(limits=1, user_api="blas"):
-            return self._model.probability("entailment", tokens)
+        tokens = self._tokenizer.encode(encodable(premise), encodable(hypothesis)).ids
+        return self._model.probability("entailment", tokens) if len(tokens) <= MAX_TOKENS else 0.0
 
 
 @functools.cache
 def _shared_model(folder: Path | None) -> tuple[ModelFiles, PerProcess[_CrossEncoder]]:
-    files = ModelFiles(
-        _REPOSITORY,
-        _REVISION,
-        ("config.json", "tokenizer.json", "model.safetensors"),
-        folder=folder,
-        folder_variable=FOLDER_VARIABLE,
-        extra="verify",
-        modules=("threadpoolctl", "tokenizers", "huggingface_hub"),
-    )
+    files = ModelFiles(_RELEASE, folder)
     return files, PerProcess(lambda: _CrossEncoder(files.folder()))
 
 
@@ -76,4 +62,4 @@ def entailment_verifier(
     """
     if not isinstance(confidence, float) or not 0.5 <= confidence < 1:
         raise ConfigurationError(f"confidence must be from 0.5 to below 1, not {confidence!r}.")
-    return EntailmentVerifier(confidence, chosen_folder(folder, FOLDER_VARIABLE))
+    return EntailmentVerifier(confidence, _RELEASE.chosen_folder(folder))
