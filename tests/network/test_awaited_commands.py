@@ -5,7 +5,7 @@ import gc
 import os
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -26,7 +26,7 @@ async def echoes(server, count):
 
 @pytest.fixture
 def server(connect):
-    server = connect("max_connections=1")
+    server = connect("max_connections=1&socket_timeout=10&socket_connect_timeout=10")
     server.run(ECHO, "key", {"n": 0})
     return server
 
@@ -100,7 +100,8 @@ def test_a_loop_that_closes_in_mid_command_keeps_no_connection(
     del task
     with ThreadPoolExecutor(1) as thread:
         answer = thread.submit(echo_blocking, server, 2)
-        wait_until(lambda: gc.collect() >= 0 and answer.done())
+        while not wait([answer], timeout=0.2).done:
+            gc.collect()
     assert answer.result() == 2
 
 
