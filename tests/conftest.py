@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -35,6 +36,9 @@ def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith(FOREIGN_VARIABLES)]:
         del os.environ[name]
     os.environ.update(NO_TELEMETRY)
+    # Container images often set this, and then each worker spends a second compiling Celery.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
     os.environ["PYTHONPATH"] = str(SITE_FOLDER)
     runpy.run_path(str(SITE_FOLDER / "sitecustomize.py"))
 
