@@ -49,7 +49,10 @@ def savings(record: TenantRecord) -> Savings:
         uncached=stats.uncached,
         hit_rate=answered / calls if calls else None,
         seconds_saved=stats.seconds_saved,
-        tokens_saved=sum(each.avoided_input_tokens + each.avoided_output_tokens for each in usage),
+        tokens_saved=sum(
+            each.avoided_input_tokens + each.avoided_output_tokens - each.judging_tokens
+            for each in usage
+        ),
         provider_cached_tokens=sum(each.cache_read_tokens for each in usage),
         money_saved=sum(money) if money else None,
         evictions=stats.evictions,

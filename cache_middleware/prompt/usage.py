@@ -1,6 +1,7 @@
 """Usage by tenant, task and model, kept as counters among the tenant's statistics."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,7 @@ class Usage:
     money_saved_by_provider: float | None = None  # negative while writes outweigh reads
     money_saved_by_hits: float | None = None
     currency: str | None = None
+    judging_tokens: int = 0  # spent by judges, whose cost is already off money_saved_by_hits
 
     @property
     def money_saved(self) -> float | None:
@@ -69,6 +71,18 @@ def currency_of(usages: Iterable[Usage]) -> str | None:
     """The currency of their money. It reads "EUR+USD" where a sum would mix two."""
     names = {name for usage in usages if usage.currency for name in usage.currency.split("+")}
     return "+".join(sorted(names)) or None
+
+
+def charges_for(credits: Mapping[str, int]) -> Counter[str]:
+    """The counters that book calls, given as the credits of a run, as the cache's own cost."""
+    charges: Counter[str] = Counter()
+    for counter, amount in credits.items():
+        _, name, model = counter.split(":", 2)
+        if name in _MONEY_FIELDS:
+            charges[counter] -= amount
+        elif name.endswith("_tokens"):
+            charges[counter_name("judging_tokens", model)] += amount
+    return charges
 
 
 def counter_name(name: str, model: str) -> str:

@@ -1,5 +1,6 @@
 """The judges, through the real SDKs, against a loopback server that replies as it is told."""
 
+import contextlib
 import json
 import signal
 import threading
@@ -15,12 +16,12 @@ from langchain_core.messages import AIMessage
 from cache_middleware import (
     CacheError,
     ConfigurationError,
-    Exact,
     Price,
     PromptCache,
     answer_judge,
     request_judge,
 )
+from cache_middleware.semantic.charging import charged_to_savings
 from worker.provider import anthropic_messages, openai_chat
 from worker.provider.answers import Answer
 from worker.provider.billing import PrefixCache
@@ -41,7 +42,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(server.status)
         self.send_header("Content-Type", "application/json")
         self.end_headers()
-        self.wfile.write(body.encode())
+        with contextlib.suppress(ConnectionError):  # a judge that has timed out is gone
+            self.wfile.write(body.encode())
 
 
 @pytest.fixture
@@ -151,16 +153,14 @@ def test_a_task_serves_what_the_judge_vouches_for(provider, client, make_ask, ac
 
 
 @pytest.mark.parametrize("is_wrapped", [False, True])
-def test_its_usage_is_counted_once(client, app, acme, is_wrapped):
-    price = Price(input=1, output=1, cache_read=1, cache_write=1)
+def test_its_cost_comes_off_the_savings_once(client, app, ask, acme, is_wrapped):
+    ask("Why?")
+    price = Price(input=1000, output=1000, cache_read=1000, cache_write=1000)
     prompt_cache = PromptCache(prices={"small": price})
     client = prompt_cache.wrap(client) if is_wrapped else client
-    judge = answer_judge(client, "small", prompt_cache=prompt_cache)
-
-    @app.task(cache=Exact(version=1), shared=False)
-    def compare():
-        return judge("a", "b")
-
-    assert compare()
+    with charged_to_savings("ask", app.task_cache):
+        assert answer_judge(client, "small", prompt_cache=prompt_cache)("a", "b")
     (usage,) = app.task_cache.usage()
-    assert (usage.model, usage.calls, usage.output_tokens) == ("small", 1, 1)
+    assert (usage.task, usage.model, usage.calls) == ("ask", "small", 1)
+    assert usage.judging_tokens == usage.input_tokens + usage.output_tokens > 50
+    assert usage.money_saved == pytest.approx(-usage.judging_tokens / 1000)
