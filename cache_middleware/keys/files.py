@@ -1,0 +1,137 @@
+"""Digests of the files that code ships with or names, as they were when the process started."""
+
+# Unlike Path's, the tests of os.path never raise, and a literal may be any text.
+# ruff: noqa: PTH112
+
+import os
+import re
+import time
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Iterator
+from contextlib import suppress
+from hashlib import sha256
+from itertools import islice
+from pathlib import Path
+from uuid import uuid4
+
+from cache_middleware.core.errors import warn_once
+
+MAX_FILE_BYTES = 4 * 2**20
+MAX_FOLDER_BYTES = 64 * 2**20
+MAX_FOLDER_FILES = 20_000
+# Stands for what cannot be known. Only this process and its forks have it.
+THIS_PROCESS = uuid4().hex
+# A thread has run for at least its CPU time, so this is never before the true start.
+_STARTED = time.time() - time.thread_time()
+_CODE = (".py", ".pyc", ".pyi", ".so", ".pyd")
+_WRITTEN_AT_RUN_TIME = re.compile(
+    r"\.(log|out|pid|lock|tmp|bak|swp|rdb|db|sqlite3?)([.-](\d[\d_-]*|gz|wal|shm|journal))*$|~$"
+    r"|^(celerybeat.*|\.git|__pycache__|node_modules|\.?venv|logs)$"
+)
+_RUN_TIME_FOLDERS = ("log", "tmp", "media", "uploads")
+_OF_THE_HOST = re.compile(r"/(proc|sys|dev|run|var/run|var/log)/|/etc/(host|machine-id|resolv)")
+_DOTENV = re.compile(r"\.env(\..+)?|.+\.env")
+
+
+def is_dotenv(path: Path) -> bool:
+    return bool(_DOTENV.fullmatch(path.name))
+
+
+class Files:
+    """Reads each file and folder once."""
+
+    def __init__(self) -> None:
+        self._listings: dict[Path, frozenset[str]] = {}
+        self._digests: dict[Path, bytes] = {}
+        self._new_links: dict[Path, bool] = {}
+
+    def listing(self, folder: Path) -> frozenset[str]:
+        if folder not in self._listings:
+            self._listings[folder] = frozenset(entry.name for entry in _entries(folder))
+        return self._listings[folder]
+
+    def named(self, folder: Path, segments: set[str]) -> Iterator[Path]:
+        """What these names lead to, in any order: code joins them as it likes."""
+        for name in self.listing(folder) & segments:
+            if not name.endswith(_CODE):
+                yield folder / name
+                yield from filter(os.path.isfile, self.named(folder / name, segments - {name}))
+
+    def digest(self, path: Path) -> bytes:
+        """Of a file or of the text files in a folder, with its name. Empty if it does not count."""
+        if path not in self._digests:
+            if _OF_THE_HOST.match(str(path)) or _WRITTEN_AT_RUN_TIME.search(path.name):
+                content = b""
+            elif os.path.isdir(path):
+                content = b"" if path.name in _RUN_TIME_FOLDERS else self._folder(path)
+            else:
+                content, _ = self._file(path, MAX_FILE_BYTES, only_text=False)
+            self._digests[path] = content and sha256(os.fsencode(path.name) + content).digest()
+        return self._digests[path]
+
+    def doubt(self, path: Path) -> bytes:
+        """Empty, unless this process may hold other content than the file has now."""
+        with suppress(OSError):
+            if not (_is_new(path.stat()) or self._has_new_link(path.parent)):
+                return b""
+        warn_once(
+            f"{path} changed after this process started, so the tasks that use it share no "
+            "entries with other processes. Restart it, or set version=."
+        )
+        return THIS_PROCESS.encode()
+
+    def _has_new_link(self, folder: Path) -> bool:
+        """A deploy may point a link at another release, whose files are old."""
+        if folder not in self._new_links:
+            self._new_links[folder] = folder != folder.parent and (
+                (folder.is_symlink() and _is_new(folder.lstat()))
+                or self._has_new_link(folder.parent)
+            )
+        return self._new_links[folder]
+
+    def _folder(self, folder: Path) -> bytes:
+        paths, digests, room = _walk(folder, set()), [], MAX_FOLDER_BYTES
+        for path in islice(paths, MAX_FOLDER_FILES):
+            digest, size = self._file(path, min(room, MAX_FILE_BYTES), only_text=True)
+            if digest:
+                digests.append(os.fsencode(path.relative_to(folder)) + digest)
+                room -= size
+        if not room or next(paths, None):
+            warn_once(f"{folder} is too large for all of it to be in a version: use vary=.")
+        return b"".join(digests)
+
+    def _file(self, path: Path, most: int, only_text: bool) -> tuple[bytes, int]:
+        """Its digest, and the number of bytes that went into it."""
+        with suppress(OSError, ValueError):
+            if path.is_file() and not is_dotenv(path):  # that one is read as variables
+                with path.open("rb") as file:
+                    head = file.read(min(most, 1024))
+                    is_text = b"\0" not in head or head.startswith((BOM_UTF16_BE, BOM_UTF16_LE))
+                    if is_text or not only_text:
+                        content = head + file.read(most - len(head))
+                        rest = b"%d%s" % (path.stat().st_size, self.doubt(path))
+                        return sha256(content).digest() + rest, len(content)
+        return b"", 0
+
+
+def _is_new(status: os.stat_result) -> bool:
+    """By ctime, which a copy cannot carry over. One in the future is from another host's clock."""
+    return _STARTED < status.st_ctime < time.time() + 1
+
+
+def _walk(folder: Path, seen: set[str]) -> Iterator[Path]:
+    """Follows links, as a mounted ConfigMap needs, but enters no folder twice."""
+    seen.add(os.path.realpath(folder))
+    for entry in sorted(_entries(folder), key=lambda entry: entry.name):
+        name = entry.name
+        if not (name.endswith(_CODE) or name.startswith(".") or _WRITTEN_AT_RUN_TIME.search(name)):
+            if not os.path.isdir(entry):
+                yield Path(entry)
+            elif os.path.realpath(entry) not in seen:
+                yield from _walk(Path(entry), seen)
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return list(entries)
+    return []
