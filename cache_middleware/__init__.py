@@ -1,12 +1,11 @@
 """Single-flight, exact and semantic caching for Celery tasks, isolated by tenant."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cache_middleware.celery.cache import TaskCache
-from cache_middleware.celery.task import CachedTask
 from cache_middleware.core.codec import register_type
-from cache_middleware.core.context import bypass, refresh, session, tenant
+from cache_middleware.core.context import bypass, refresh, session, tenant, user
 from cache_middleware.core.errors import (
     CacheError,
     CacheUnavailableError,
@@ -14,15 +13,18 @@ from cache_middleware.core.errors import (
     NoTenantError,
     WorkerKillerError,
 )
+from cache_middleware.core.outcomes import Outcome
 from cache_middleware.core.policy import Exact, SingleFlight
-from cache_middleware.engine.requests import SingleFlightRequestCache
-from cache_middleware.engine.tool_results import ToolResultCache
+from cache_middleware.engine.cache import Cache
+from cache_middleware.engine.standalone import SingleFlightRequestCache, ToolResultCache
 from cache_middleware.keys.chats import chat_key
 from cache_middleware.semantic.policy import Semantic
-from cache_middleware.store.caller import Outcome
+from cache_middleware.store.runs import depends_on
 
 if TYPE_CHECKING:
-    from cache_middleware.engine.meanings import SemanticCache
+    from cache_middleware.celery.cache import TaskCache
+    from cache_middleware.celery.task import CachedTask
+    from cache_middleware.engine.standalone_semantic import SemanticCache
     from cache_middleware.prompt import Model, Price, PromptCache, Usage
     from cache_middleware.semantic.embedding.embedder import (
         Embedder,
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from cache_middleware.semantic.matching.verifier import entailment_verifier
 
 __all__ = [
+    "Cache",
     "CacheError",
     "CacheUnavailableError",
     "CachedTask",
@@ -56,6 +59,7 @@ __all__ = [
     "answer_judge",
     "bypass",
     "chat_key",
+    "depends_on",
     "entailment_verifier",
     "local_embedder",
     "multilingual_embedder",
@@ -65,19 +69,26 @@ __all__ = [
     "request_judge",
     "session",
     "tenant",
+    "user",
 ]
 
-# Imported on first use: most processes need neither numpy nor the providers' rules.
+# Imported on first use: most processes need neither numpy nor the providers' rules, and some
+# have no Celery.
 _LAZY = {
+    "CachedTask": "celery.task",
+    "TaskCache": "celery.cache",
     **dict.fromkeys(["Model", "Price", "PromptCache", "Usage"], "prompt"),
     "Embedder": "semantic.embedding.embedder",
-    "SemanticCache": "engine.meanings",
+    "SemanticCache": "engine.standalone_semantic",
     "entailment_verifier": "semantic.matching.verifier",
     "local_embedder": "semantic.embedding.embedder",
     "multilingual_embedder": "semantic.embedding.embedder",
     "openai_embedder": "semantic.embedding.remote",
     **dict.fromkeys(["answer_judge", "request_judge"], "semantic.judges"),
 }
+
+if "celery" in sys.modules:  # as in every worker, which must notice a forgotten TaskCache
+    import_module(f"{__name__}.celery.startup")
 
 
 def __getattr__(name: str) -> Any:

@@ -3,6 +3,7 @@
 Nothing loads this by itself, so other pytest runs neither pay for it nor meet it.
 """
 
+import inspect
 import os
 import shutil
 import socket
@@ -99,9 +100,8 @@ def _read_settings_again(cache: TaskCache) -> None:
 
 
 def _forget(instance: object, owner: type) -> None:
-    for name, member in vars(owner).items():
-        if isinstance(member, cached_property):
-            vars(instance).pop(name, None)
+    for name, _ in inspect.getmembers_static(owner, lambda it: isinstance(it, cached_property)):
+        vars(instance).pop(name, None)
 
 
 def _wait_for(server: subprocess.Popen[bytes], path: Path) -> None:

@@ -14,7 +14,7 @@ from cache_middleware.celery.cache import TaskCache
 from cache_middleware.celery.task import CachedTask, has_policy
 from cache_middleware.core import context
 from cache_middleware.core.errors import ConfigurationError, RequestError
-from cache_middleware.engine.pipeline import Call
+from cache_middleware.engine.invalidating import Form
 from cache_middleware.store import upkeep
 from cache_middleware.store.activity import read_disabled
 from cache_middleware.store.keyspace import NO_TENANT_ID, Namespace, tag_id
@@ -81,7 +81,7 @@ def cached_tasks(cache: TaskCache) -> dict[str, CachedTask]:
     return {name: task for name, task in tasks if isinstance(task, CachedTask) and has_policy(task)}
 
 
-def task_for_call(cache: TaskCache, name: str, call: Call) -> CachedTask:
+def task_for_call(cache: TaskCache, name: str, call: Form) -> CachedTask:
     tasks = cached_tasks(cache)
     task = tasks[known_task(name, tasks)]
     assert task.cache_pipeline  # the task has a policy, and the app a store

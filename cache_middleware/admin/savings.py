@@ -36,7 +36,7 @@ class Savings(NamedTuple):
 
 def savings(record: TenantRecord) -> Savings:
     stats, usage = summarize([record]), list(read_usage([record]))
-    answered = stats.hits + stats.semantic_hits + stats.shared
+    answered = stats.hits + stats.semantic_hits + stats.shared + stats.stale
     twice = sum(counters["counted_twice"] for counters in record.counters.values())
     calls = answered + stats.misses + stats.uncached - twice
     money = [saved for each in usage if (saved := each.money_saved) is not None]

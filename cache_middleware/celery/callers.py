@@ -3,34 +3,65 @@
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
+from celery import Task
 from celery.app.task import Context
-from celery.exceptions import Ignore, Retry, TaskPredicate
+from celery.exceptions import Retry, TaskPredicate
 from kombu import Producer
 
 from cache_middleware.celery import internals
 from cache_middleware.celery.crashes import Crashes
-from cache_middleware.celery.headers import EXPIRES, REDELIVERED, WAITED, message_headers
+from cache_middleware.celery.headers import EXPIRES, MODE, REDELIVERED, WAITED, message_headers
 from cache_middleware.celery.messages import Message, Recorder, take_message
+from cache_middleware.core import context
 from cache_middleware.core.errors import WorkerKillerError, is_interruption, warn_once
-from cache_middleware.store.caller import Caller, Flight
+from cache_middleware.engine.callers import Call, Caller, Fate
+from cache_middleware.store.flights import Flight, Ticket
 
 if TYPE_CHECKING:
     from cache_middleware.celery.cache import TaskCache
 
 _SHORTEST_DELAY, _LONGEST_DELAY = 0.1, 1.0
+_TIME_TO_END = 1.0
+
+
+def publish_renewal(task: Task, call: Call) -> bool:
+    """Send a message that renews a call's stale entry. If that fails, a later call sends one."""
+    request = task.request  # the call's own, in a worker
+    options = (
+        {"headers": {**(request.headers or {}), MODE: "renew"}, **_route_of(request)}
+        if call.body
+        else {}
+    )
+    try:
+        with context.changed(mode="renew"):
+            task.apply_async(
+                call.args, call.kwargs, ignore_result=True, add_to_parent=False, **options
+            )
+    except Exception as error:
+        if is_interruption(error):
+            raise
+        warn_once(f"A stale entry of {task.name} waits: the broker raised {type(error).__name__}.")
+    return True
+
+
+def _route_of(request: Context) -> dict[str, Any]:
+    delivery = request.delivery_info or {}
+    return {name: delivery[name] for name in ("exchange", "routing_key") if name in delivery}
 
 
 class DirectCaller(Caller):
     def __init__(self, cache: "TaskCache") -> None:
-        super().__init__(cache.settings.lease, cache.settings.max_wait)
         self._cache, self._soft_time_limits = cache, internals.soft_time_limits
 
-    def is_own_fate(self, error: BaseException | None) -> bool:
-        return (
-            isinstance(error, TaskPredicate | WorkerKillerError | MemoryError)
-            or internals.soft_time_limits != self._soft_time_limits
-            or super().is_own_fate(error)
-        )
+    def own_fate(self, error: BaseException | None) -> Fate:
+        if isinstance(error, Retry | WorkerKillerError | MemoryError):
+            return "abandoned"
+        if isinstance(error, TaskPredicate) or internals.soft_time_limits != self._soft_time_limits:
+            return "rerun"
+        return super().own_fate(error)
+
+    def has_failed(self, error: BaseException) -> bool:
+        return super().has_failed(error) and not isinstance(error, TaskPredicate)
 
     def wake(self, flight: Flight) -> None:
         if parked := self._cache.parked_calls:
@@ -45,8 +76,9 @@ class EagerCaller(DirectCaller):
         super().__init__(cache)
         self._request = request
 
-    def is_own_fate(self, error: BaseException | None) -> bool:
-        return self._request.get("cache_retry") is not None or super().is_own_fate(error)
+    def own_fate(self, error: BaseException | None) -> Fate:
+        is_retrying = self._request.get("cache_retry") is not None
+        return "abandoned" if is_retrying else super().own_fate(error)
 
     def leave(self) -> None:
         """Called when the call has returned or raised, and its process lives on."""
@@ -57,19 +89,24 @@ class QueuedCaller(EagerCaller):
 
     place = "worker"
 
-    def __init__(self, cache: "TaskCache", request: Context) -> None:
+    def __init__(self, cache: "TaskCache", request: Context, task: Task) -> None:
         super().__init__(cache, request)
+        self._task = task
+        hard, soft = request.timelimit or (None, None)
+        self.time_limit = hard or task.time_limit or soft or task.soft_time_limit
+        if self.time_limit:  # a run that meets its limit needs a moment to say so
+            self.time_limit += _TIME_TO_END
         self._message = take_message(request)
         self.id, self.attempt = request.id, request.retries or 0
         headers = message_headers(request)
         for name in (WAITED, EXPIRES, REDELIVERED):  # a retry copies these, and must not
             (request.headers or {}).pop(name, None)
-        self.waited = headers.get(WAITED)
+        self.ticket = Ticket.parse(headers.get(WAITED))
         request.expires = headers.get(EXPIRES, request.expires)
         is_back = headers.get(REDELIVERED) or (request.delivery_info or {}).get("redelivered")
         self._crashes = Crashes(cache.store, request.id) if is_back else None
 
-    def lead(self, flight: Flight) -> None:
+    def before_run(self, flight: Flight) -> None:
         if self._crashes:
             self._crashes.count_run(flight)
 
@@ -77,7 +114,7 @@ class QueuedCaller(EagerCaller):
         if self._crashes:
             self._crashes.clear()
 
-    def wait(self, flight: Flight) -> bool:
+    def park(self, flight: Flight) -> bool:
         try:
             is_sent_away = self._message is not None and self._send_away(self._message, flight)
         except Exception as error:
@@ -87,9 +124,11 @@ class QueuedCaller(EagerCaller):
             is_sent_away = False
         if is_sent_away:
             self._crashes = None  # the count goes on when the message is back
-            raise Ignore
         self._message = None
-        return super().wait(flight)
+        return is_sent_away
+
+    def renew_elsewhere(self, call: Call) -> bool:
+        return publish_renewal(self._task, call)
 
     def retry_delay(self, error: BaseException | None) -> float | None:
         retry = error if isinstance(error, Retry) else self._request.get("cache_retry")
@@ -102,7 +141,7 @@ class QueuedCaller(EagerCaller):
 
     def _send_away(self, message: Message, flight: Flight) -> bool:
         parked = self._cache.parked_calls
-        headers: dict[str, Any] = {WAITED: flight.serial}
+        headers: dict[str, Any] = {WAITED: str(flight.ticket)}
         if self._request.expires:  # the call has started in time, and waiting must not undo that
             headers |= {"expires": None, EXPIRES: self._request.expires}
         if self._crashes:

@@ -5,7 +5,7 @@ from hashlib import sha256
 
 from cache_middleware.core.errors import CacheUnavailableError, WorkerKillerError
 from cache_middleware.core.reasons import REASONS
-from cache_middleware.store.caller import Flight
+from cache_middleware.store.flights import Flight
 from cache_middleware.store.store import Store
 
 _MOST_CRASHES = 5

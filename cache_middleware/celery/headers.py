@@ -12,7 +12,7 @@ TENANT, SESSION, MODE, ANCESTORS = "tenant", "cache_session", "cache_mode", "cac
 # Only on a follower's message, when it is sent again.
 WAITED, EXPIRES, REDELIVERED = "cache_waited", "cache_expires", "cache_redelivered"
 
-_MODES: dict[object, Mode] = {"refresh": "refresh", "bypass": "bypass"}
+_MODES: dict[object, Mode] = {"refresh": "refresh", "bypass": "bypass", "renew": "renew"}
 _LINKS = ("link", "link_error", "chord", "chain")
 _MEMBERS = ("tasks", "header", "body")
 _NOTHING = CallContext()
@@ -80,6 +80,7 @@ def read_context(headers: Mapping[str, Any], fallback: CallContext) -> CallConte
         fallback.session if session is None else str(session),
         _MODES.get(headers.get(MODE), fallback.mode),
         tuple(headers.get(ANCESTORS) or fallback.ancestors),
+        fallback.user,
     )
 
 

@@ -1,6 +1,6 @@
 """Every use of a private name of Celery or kombu."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import wraps
 from typing import Any
 
@@ -28,7 +28,7 @@ def count_soft_time_limits(**_: Any) -> None:
     pool.soft_timeout_sighandler = counted
 
 
-def run_in_request(task: Task, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def run_in_request(task: Task, /, *args: Any, **kwargs: Any) -> Any:
     """Outside a worker, `Task.__call__` would hide an eager call's request behind a blank one."""
     task.request._protected = 1
     return task.run(*args, **kwargs)

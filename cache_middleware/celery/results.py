@@ -10,7 +10,7 @@ from celery.backends.redis import RedisBackend, SentinelBackend
 from kombu.utils.encoding import ensure_bytes
 
 from cache_middleware.celery import internals
-from cache_middleware.store.lookup import Answer
+from cache_middleware.core.outcomes import Outcome
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.server import Server
 
@@ -19,6 +19,12 @@ USUAL_SERIALIZERS = ("json", "msgpack", "pickle")
 
 _ANSWER = Script("celery/answer")
 _LARGEST_FOR_LUA = 256 * 1024
+
+
+class Answer(NamedTuple):
+    value: Any
+    outcome: Outcome
+    size: int  # as stored
 
 
 class Payload(NamedTuple):

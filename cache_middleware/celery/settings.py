@@ -8,30 +8,25 @@ from celery import Celery
 
 from cache_middleware.core import checks
 from cache_middleware.core.errors import ConfigurationError
+from cache_middleware.engine.settings import SHORTEST_LEASE, Settings
 from cache_middleware.store.address import Address, is_redis_url
 from cache_middleware.store.store import Limits
 
 _PREFIX = "task_cache_"
 _LIMITS = [field.name for field in fields(Limits)]
 _OTHERS = ["url", "prefix", "default_tenant", "lease", "max_wait", "sweep_interval", "sweep_queue"]
-_NAMES = [*_OTHERS, *_LIMITS, "redis_options"]
+_NAMES = [*_OTHERS, *_LIMITS, "redis_options", "ignore_env"]
 _SENTINEL_OPTIONS = ("master_name", "sentinel_kwargs")
 _BACKEND_OPTIONS = ("host", "port", "db", "username", "password", "credential_provider", "ssl_")
 
 
-@dataclass(frozen=True)
-class Settings:
-    address: Address | None  # None where the app has no Redis at all
-    prefix: str
-    default_tenant: str | None
-    lease: float
-    max_wait: float
+@dataclass(frozen=True, kw_only=True)
+class TaskSettings(Settings):
     sweep_interval: float
     sweep_queue: str | None
-    limits: Limits
 
 
-def read_settings(app: Celery) -> Settings:
+def read_settings(app: Celery) -> TaskSettings:
     _refuse_unknown(app)
     given = {name: app.conf.get(_PREFIX + name) for name in _NAMES}
     given = {name: value for name, value in given.items() if value is not None}
@@ -40,18 +35,19 @@ def read_settings(app: Celery) -> Settings:
         return checks.text(_PREFIX + name, given[name]) if name in given else None
 
     def seconds(name: str, default: float) -> float:
-        return checks.seconds(_PREFIX + name, given.get(name, default), least=0.1)
+        return checks.seconds(_PREFIX + name, given.get(name, default), least=SHORTEST_LEASE)
 
     try:
         limits = Limits(**{name: given[name] for name in _LIMITS if name in given})
     except ConfigurationError as error:
         raise ConfigurationError(f"{_PREFIX}{error}") from None
-    return Settings(
+    return TaskSettings(
         address=_cache_address(app, text("url"), given.get("redis_options", {})),
         prefix=text("prefix") or f"{app.main or 'celery'}:cache",
         default_tenant=text("default_tenant"),
-        lease=seconds("lease", 10),
-        max_wait=seconds("max_wait", 300),
+        lease=seconds("lease", Settings.lease),
+        max_wait=seconds("max_wait", Settings.max_wait),
+        ignore_env=checks.strings(_PREFIX + "ignore_env", given.get("ignore_env", ())),
         sweep_interval=seconds("sweep_interval", 60),
         sweep_queue=text("sweep_queue"),
         limits=limits,

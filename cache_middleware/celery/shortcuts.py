@@ -1,6 +1,7 @@
 """A plain `delay()` needs no trip through the broker if its result is stored or under way."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
@@ -12,16 +13,22 @@ from celery.result import AsyncResult
 from kombu import Producer, serialization
 
 from cache_middleware.celery import internals
+from cache_middleware.celery.callers import publish_renewal
 from cache_middleware.celery.headers import WAITED
 from cache_middleware.celery.messages import Recorder
-from cache_middleware.celery.results import USUAL_SERIALIZERS, ResultWriter, new_request
+from cache_middleware.celery.results import USUAL_SERIALIZERS, Answer, ResultWriter, new_request
 from cache_middleware.core import context
 from cache_middleware.core.errors import CacheUnavailableError, is_interruption
-from cache_middleware.engine.pipeline import Call, Pipeline
+from cache_middleware.core.outcomes import Outcome
+from cache_middleware.engine.callers import Call, Caller
+from cache_middleware.engine.drivers import BLOCKING
+from cache_middleware.engine.invalidating import Form
+from cache_middleware.engine.pipeline import Pipeline
+from cache_middleware.engine.results import Result
+from cache_middleware.keys.arrivals import django_locale
 from cache_middleware.semantic.policy import Semantic
-from cache_middleware.store.caller import Caller, Flight, Outcome
-from cache_middleware.store.keyspace import Key
-from cache_middleware.store.lookup import Answer, Offer, look
+from cache_middleware.store import values
+from cache_middleware.store.flights import Flight, PreparedResult
 
 if TYPE_CHECKING:
     from cache_middleware.celery.cache import TaskCache
@@ -38,7 +45,7 @@ _UNCHANGED = frozenset({type(None), bool, int, str})
 Meta = dict[str, Any]
 
 
-def as_received(task: Task, args: Sequence[Any], kwargs: dict[str, Any]) -> Call | None:
+def as_received(task: Task, args: Sequence[Any], kwargs: dict[str, Any]) -> Form | None:
     """A call's arguments after the task's serializer. None where it cannot carry them."""
     serializer = task.serializer
     types = {*map(type, args), *map(type, kwargs.values())}
@@ -69,6 +76,27 @@ class FollowerResult(AsyncResult):  # type: ignore[misc]
     wait = get
 
 
+class _Publisher(Caller):
+    """One `delay()`. It runs no body: as a follower it parks its message, and else sends it."""
+
+    place = "caller"
+    may_lead = False
+
+    def __init__(self, task: Task, follow: Callable[[Flight], AsyncResult] | None) -> None:
+        self._task, self._follow, self.may_follow = task, follow, follow is not None
+        self.parked: AsyncResult | None = None
+
+    def park(self, flight: Flight) -> bool:
+        self.parked = self._follow and self._follow(flight)
+        return True
+
+    def has_failed(self, error: BaseException) -> bool:
+        return False
+
+    def renew_elsewhere(self, call: Call) -> bool:
+        return publish_renewal(self._task, call)
+
+
 class Shortcuts:
     """What one task may do at the caller. Whatever is in doubt goes to a worker."""
 
@@ -93,73 +121,75 @@ class Shortcuts:
             and all(getattr(type(task), name) is getattr(Task, name) for name in _HANDLERS)
         )
         self._writer = ResultWriter(task, cache.backend_server)
-        self._can_repeat = self._writer.can_copy and self._writer.server is pipeline.store.server
-        self._caller = Caller(lease=0, max_wait=0)
-        self._caller.place = "caller"
+        self._can_repeat = self._writer.can_copy and self._writer.server is cache.store.server
 
     def take(
         self, args: Sequence[Any], kwargs: dict[str, Any], publish: Callable[..., AsyncResult]
     ) -> AsyncResult | None:
         """`publish` is the call's own apply_async, with room for more options."""
         try:
-            key = self._key(args, kwargs)
-            return key and self._take(key, (args, kwargs), publish)
+            form = self._as_worker_sees_it(args, kwargs)
+            return form and self._take(form, publish)
         except CacheUnavailableError:
             return None  # the worker meets it too, and reports it
 
-    def _take(
-        self, key: Key, call: Call, publish: Callable[..., AsyncResult]
-    ) -> AsyncResult | None:
-        store, repeats, writer = self._pipeline.store, self._cache.repeats, self._writer
+    def _take(self, form: Form, publish: Callable[..., AsyncResult]) -> AsyncResult | None:
+        repeats, writer = self._cache.repeats, self._writer
         id, parent = str(uuid4()), self._cache.app.current_worker_task
-        offer = None
-        if repeat := None if parent else repeats.get(key.call):
-            copy = repeat.payload.copy_for(id, writer.now())
-            offer = Offer(repeat.entry, writer.key(id), copy.data, writer.expiry)
-        found = look(store, key, self._caller, self._may_follow, may_lead=False, offer=offer)
-        if repeat and found is offer:
-            return self._finished(id, Outcome.HIT, repeat.meta(copy))
-        repeats.forget(key.call)
+        repeat = copy = None
 
-        if isinstance(found, Flight):
-            return self._follow(found, publish)
-        if not isinstance(found, Answer):
-            return None
+        def prepare(call: str) -> PreparedResult | None:
+            nonlocal repeat, copy
+            if parent or (repeat := repeats.get(call)) is None:
+                return None
+            copy = repeat.payload.copy_for(id, writer.now())
+            return PreparedResult(repeat.entry, writer.key(id), copy.data, writer.expiry)
+
+        follow = partial(self._follow, publish=publish) if self._may_follow else None
+        caller = _Publisher(self._task, follow)
+        found = BLOCKING.complete(
+            self._pipeline.call(Call(*form, caller, prepare=prepare), BLOCKING)
+        )
+        if found.key is None or found.outcome is None:
+            return caller.parked
+        if repeat and copy and not found.stored:
+            return self._finished(id, Outcome.HIT, repeat.meta(copy))
+        repeats.forget(found.key.call)
         try:
-            meta = self._write(key, call, id, found, parent) if self._has_result else None
+            if found.error is None:  # only a worker fails a call as Celery does
+                meta = self._write(form, id, found, parent) if self._has_result else None
+                result = self._finished(id, found.outcome, meta)
+                return parent.add_trail(result) if parent else result
         except Exception as error:
             if is_interruption(error):
                 raise
-            store.counter.count(key.namespace, key.task, found.outcome.value, -1)
-            return None
-        result = self._finished(id, found.outcome, meta)
-        return parent.add_trail(result) if parent else result
+        assert found.stored
+        values.take_back(self._cache.store, found.key, found.stored, drop=False)
+        return None
 
-    def _key(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Key | None:
+    def _as_worker_sees_it(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Form | None:
+        """None unless a worker would give the call the key that this process does."""
         plan, current = self._pipeline.plan, context.current.get()
         # A router or a receiver besides ours may name a tenant, which the default must not hide.
         has_receiver = len(signals.before_task_publish.receivers) > 1
         if current.tenant is None and (has_receiver or self._has_router):
             return None
-        if current.mode or not (call := as_received(self._task, args, kwargs)):
+        if current.mode or django_locale():
             return None
-        try:
-            key = self._pipeline.admit(plan.parameters.bind(*call))
-        except TypeError:
-            return None
-        if not isinstance(key, Key):
-            return None
-        workers_version = self._pipeline.store.fleet.view().versions.get(plan.task, plan.version)
-        return key if workers_version == plan.version else None
+        workers_version = self._cache.store.fleet.view().versions.get(plan.task, plan.version)
+        return as_received(self._task, args, kwargs) if workers_version == plan.version else None
 
-    def _write(self, key: Key, call: Call, id: str, answer: Answer, parent: Task | None) -> Meta:
+    def _write(self, form: Form, id: str, found: Result, parent: Task | None) -> Meta:
+        assert found.outcome
+        assert found.key
+        answer = Answer(found.value, found.outcome, found.size)
         parent_id = parent.request.id if parent else None
         request = new_request(
-            id, answer, task=key.task, args=call[0], kwargs=call[1], parent_id=parent_id
+            id, answer, task=found.key.task, args=form[0], kwargs=form[1], parent_id=parent_id
         )
         payload, meta = self._writer.write_new(answer, request)
-        if self._can_repeat and not parent:
-            self._cache.repeats.remember(key.call, answer.token, payload, meta)
+        if self._can_repeat and not parent and found.stored and found.outcome is Outcome.HIT:
+            self._cache.repeats.remember(found.key.call, found.stored.token, payload, meta)
         return meta
 
     def _finished(self, id: str, outcome: Outcome, meta: Meta | None) -> AsyncResult:
@@ -175,7 +205,7 @@ class Shortcuts:
         with self._cache.app.producer_or_acquire() as producer:
             recorder = Recorder(producer.channel)
             # The option only keeps Celery from subscribing; the header is what a worker obeys.
-            headers = {WAITED: flight.serial, "ignore_result": False}
+            headers = {WAITED: str(flight.ticket), "ignore_result": False}
             id = publish(producer=Producer(recorder), ignore_result=True, headers=headers).id
             # A child's result names its parent, which only its message knows.
             plain_id = None if self._cache.app.current_worker_task else id

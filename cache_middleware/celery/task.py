@@ -1,5 +1,6 @@
 """The task class that reads the option `cache=`."""
 
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from celery import Task
 from celery.app.task import Context
+from celery.exceptions import Ignore
 from celery.result import AsyncResult, EagerResult
 from celery.utils.imports import symbol_by_name
 
@@ -17,18 +19,23 @@ from cache_middleware.celery.headers import errback_context
 from cache_middleware.celery.messages import keeping_messages
 from cache_middleware.celery.shortcuts import HARMLESS_OPTIONS, Shortcuts, as_received
 from cache_middleware.core import context
-from cache_middleware.core.errors import ConfigurationError, warn_once
+from cache_middleware.core.errors import ConfigurationError
+from cache_middleware.core.outcomes import Outcome
 from cache_middleware.core.policy import SingleFlight
-from cache_middleware.engine.pipeline import Call, Explanation, Pipeline
+from cache_middleware.engine.callers import Call, Caller
+from cache_middleware.engine.drivers import BLOCKING
+from cache_middleware.engine.explaining import Explanation, explain
+from cache_middleware.engine.invalidating import invalidate
+from cache_middleware.engine.pipeline import Pipeline
 from cache_middleware.engine.plan import Plan
-from cache_middleware.store.caller import Outcome
-from cache_middleware.store.runs import run_body
+from cache_middleware.keys.arrivals import django_locale
+from cache_middleware.store import upkeep
+from cache_middleware.store.runs import Run, running
 
 if TYPE_CHECKING:
     from cache_middleware.celery.cache import TaskCache
 
 SWEEP_TASK = "cache_middleware.sweep"
-NO_REDIS = "neither the result backend nor the broker is Redis: set task_cache_url"
 
 _eager_outcome: ContextVar[tuple[str, Outcome | None] | None] = ContextVar("eager", default=None)
 
@@ -48,8 +55,8 @@ class CachedTask(Task):  # type: ignore[misc]
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if args and type(args[0]) is Context:
             with context.changed(**errback_context(self.name, args[0])._asdict()):
-                return self._call(partial(super().__call__, *args, **kwargs), (args, kwargs))
-        return self._call(partial(super().__call__, *args, **kwargs), (args, kwargs))
+                return self._call(super().__call__, args, kwargs)
+        return self._call(super().__call__, args, kwargs)
 
     def apply_async(
         self,
@@ -73,6 +80,9 @@ class CachedTask(Task):  # type: ignore[misc]
         return result
 
     def retry(self, *args: Any, **options: Any) -> Any:
+        # The last cached call may have given what this attempt could not use: ask it anew.
+        if (run := running.get()) and run.last:
+            upkeep.discard(run.last)
         # It only returns with throw=False, and what the body returns then is not its result.
         self.request.cache_retry = super().retry(*args, **options)
         return self.request.cache_retry
@@ -101,24 +111,30 @@ class CachedTask(Task):  # type: ignore[misc]
         meaning. Raises CacheUnavailableError if it may not have happened.
         """
         forms = [(args, kwargs), as_received(self, args, kwargs)]
-        return self._require_pipeline().invalidate([form for form in forms if form])
+        return invalidate(self._require_pipeline(), filter(None, forms))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """What `delay()` with these arguments would get now, and why. It changes nothing."""
-        return self._require_pipeline().explain(as_received(self, args, kwargs) or (args, kwargs))
+        form = as_received(self, args, kwargs) or (args, kwargs)
+        call = Call(*form, Caller(), None, context.current.get().mode, django_locale())
+        return explain(self._require_pipeline(), call)
 
     @cached_property
     def cache_pipeline(self) -> Pipeline | None:
         """None for a task that is not cached. Raises ConfigurationError."""
         if not has_policy(self):
             return None
-        plan = Plan(self.name, self.cache, self.run, type(self))
-        if self._task_cache is None:
+        if (cache := self._task_cache) is None:
             raise ConfigurationError(f"task {self.name} has cache=, so add TaskCache(app)")
-        if self._task_cache.settings.address is None:  # as in unit tests; a worker would not start
-            warn_once(f"{self.name} ran uncached: {NO_REDIS}.")
-            return None
-        return Pipeline(plan, self._task_cache)
+        plan = Plan(
+            self.name,
+            self.cache,
+            self.run,
+            type(self),
+            ignore_env=lambda: cache.settings.ignore_env,
+        )
+        _check_function(plan)
+        return Pipeline(plan, cache)
 
     @cached_property
     def _task_cache(self) -> "TaskCache | None":
@@ -128,7 +144,10 @@ class CachedTask(Task):  # type: ignore[misc]
     def _shortcuts(self) -> Shortcuts | None:
         pipeline, cache = self.cache_pipeline, self._task_cache
         # A subclass's __call__ may check or change the call before the cache sees it.
-        if not (pipeline and cache) or type(self).__call__ is not CachedTask.__call__:
+        if (
+            not (pipeline and cache and cache.settings.address)
+            or type(self).__call__ is not CachedTask.__call__
+        ):
             return None
         # The app's own class publishes after this one, and may add a tenant or arguments.
         if super(CachedTask, type(self)).apply_async is not Task.apply_async:
@@ -136,35 +155,57 @@ class CachedTask(Task):  # type: ignore[misc]
         shortcuts = Shortcuts(self, pipeline, cache)
         return shortcuts if shortcuts.are_possible else None
 
-    def _call(self, body: Callable[[], Any], call: Call) -> Any:
+    def _call(self, body: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         pipeline, cache, request = self.cache_pipeline, self._task_cache, self.request_stack.top
         # A task that calls itself still sees the request of the outer call.
         is_direct = request is None or request.called_directly or request.get("cache_is_entered")
         if not is_direct:
             request.cache_is_entered = True
             if request.is_eager and super().__call__.__func__ is Task.__call__:
-                body = partial(internals.run_in_request, self, *call)
+                body = partial(internals.run_in_request, self)
         if cache is None or self.name.startswith("celery."):
-            return body()
+            return body(*args, **kwargs)
         if pipeline is None:
-            return run_body(self.name, cache, body)
+            with Run(self.name, cache):
+                return body(*args, **kwargs)
         if is_direct:
-            return pipeline.call(call, DirectCaller(cache), body, context.current.get().mode)
-        caller = (EagerCaller if request.is_eager else QueuedCaller)(cache, request)
+            mode = context.current.get().mode
+            call = Call(args, kwargs, DirectCaller(cache), body, mode, django_locale())
+            return BLOCKING.complete(pipeline.call(call, BLOCKING)).unwrap()
+        caller = (
+            EagerCaller(cache, request) if request.is_eager else QueuedCaller(cache, request, self)
+        )
+        call = Call(args, kwargs, caller, body, request.get("cache_mode"), django_locale())
+        outcome = None
         try:
-            return pipeline.call(call, caller, body, request.get("cache_mode"))
+            result = BLOCKING.complete(pipeline.call(call, BLOCKING))
+            if (outcome := result.outcome) is None:  # parked, or a renewal with nothing to renew
+                raise Ignore
+            return result.unwrap()
         finally:
-            request.cache_outcome = caller.outcome
+            request.cache_outcome = outcome
             if not isinstance(sys.exception(), SystemExit):
                 caller.leave()
             if request.is_eager:
-                _eager_outcome.set((request.id, caller.outcome))
+                _eager_outcome.set((request.id, outcome))
 
     def _require_pipeline(self) -> Pipeline:
         if self.cache_pipeline is None:
-            problem = NO_REDIS if has_policy(self) else "it has no cache= option"
-            raise ConfigurationError(f"task {self.name} is not cached: {problem}")
+            raise ConfigurationError(f"task {self.name} is not cached: it has no cache= option")
         return self.cache_pipeline
+
+
+def _check_function(plan: Plan) -> None:
+    function = inspect.unwrap(plan.function, stop=_is_users)  # theirs may run a coroutine
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        plan.refuse("a task cannot be `async def`: call asyncio.run in a plain function")
+    if inspect.isgeneratorfunction(function):
+        plan.refuse("a generator cannot be cached: return a list")
+
+
+def _is_users(function: Callable[..., Any]) -> bool:
+    """False for what Celery wraps a task's function in, for `autoretry_for` or `pydantic`."""
+    return not getattr(function, "__globals__", {}).get("__name__", "").startswith("celery.")
 
 
 def _on_commit(publish: Callable[[], Any]) -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.store.address import Address
-from cache_middleware.store.caller import Flight
+from cache_middleware.store.flights import Flight, Ticket
 from cache_middleware.store.keyspace import Key, Keyspace
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.server import Server
@@ -65,7 +65,7 @@ class ParkedCalls:
 
     def _flight(self, name: bytes) -> Flight:
         namespace, task, call, variant, serial = json.loads(name)
-        return Flight(Key(self._keyspace.by_id(namespace), task, call, variant), serial)
+        return Flight(Key(self._keyspace.by_id(namespace), task, call, variant), Ticket(serial))
 
 
 def _name(flight: Flight) -> str:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from celery import bootsteps, signals
 
-from cache_middleware.celery.results import ResultWriter
+from cache_middleware.celery.results import Answer, ResultWriter
 from cache_middleware.celery.startup import checked_pipelines
 from cache_middleware.celery.versions import report_versions
 from cache_middleware.celery.waiting import LOOK_AGAIN_AFTER, ParkedCalls
 from cache_middleware.core.errors import CacheUnavailableError, warn_once
-from cache_middleware.store.caller import Flight
-from cache_middleware.store.lookup import Answer, count_served, peek
+from cache_middleware.store import values
+from cache_middleware.store.flights import Flight, count_served, peek
 
 if TYPE_CHECKING:
     from cache_middleware.celery.cache import TaskCache
@@ -93,11 +93,12 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
     def _serve(self, parked: ParkedCalls, flight: Flight, has_plain: bool) -> None:
         """Whatever goes wrong, a follower that goes through its queue again is still right."""
         try:
-            found = peek(self._cache.store, flight, want_value=has_plain)
+            [found] = peek(self._cache.store, [(flight, has_plain)])
             if isinstance(found, Flight):
                 return
-            if found and flight.key.task in self._versions:
-                self._answer(parked, flight, found)
+            is_known = flight.key.task in self._versions
+            if found and is_known and (loaded := values.load(self._cache.store, flight.key, found)):
+                self._answer(parked, flight, Answer(loaded.value, found.outcome, loaded.size))
         except Exception as error:
             warn_once(f"Followers of {flight.key.task} are queued again: {type(error).__name__}.")
         parked.release(flight)
@@ -113,4 +114,4 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
             writer.write_awaited(answer, answered)
             served, ids = parked.dismiss(flight, answered, list({*ids} - {*answered}), most)
             if served:
-                count_served(self._cache.store, flight, served)
+                count_served(self._cache.store, [(flight, served)])

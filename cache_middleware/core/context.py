@@ -1,10 +1,13 @@
-"""What travels with a call: its tenant, its session and how it may use the cache."""
+"""What travels with a call: its tenant, its user, its session and how it may use the cache."""
 
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
 
-Mode = Literal["refresh", "bypass"]
+from cache_middleware.core.errors import warn_once
+
+# "renew" is the background run that replaces a stale entry.
+Mode = Literal["refresh", "bypass", "renew"]
 
 # A task that starts its own successor would otherwise grow its header for ever.
 _MAX_ANCESTORS = 16
@@ -16,6 +19,8 @@ class CallContext(NamedTuple):
     mode: Mode | None = None
     # The flights that this call's ancestors lead. Following one of them would deadlock.
     ancestors: tuple[str, ...] = ()
+    user: str | None = None
+    allows_default: bool = True  # False where a message named a tenant that cannot be read
 
 
 current: ContextVar[CallContext] = ContextVar("cache_middleware", default=CallContext())  # noqa: B039
@@ -24,6 +29,11 @@ current: ContextVar[CallContext] = ContextVar("cache_middleware", default=CallCo
 def tenant(name: str) -> AbstractContextManager[None]:
     """Make the calls in the block, and every task that they start, belong to a tenant."""
     return changed(tenant=_text("tenant", name))
+
+
+def user(id: str) -> AbstractContextManager[None]:
+    """Make the calls in the block, and every task that they start, private to one end user."""
+    return changed(user=_text("user", id))
 
 
 def session(id: str) -> AbstractContextManager[None]:
@@ -62,10 +72,21 @@ class _Change:
     def __enter__(self) -> None:
         if hasattr(self, "_token"):
             raise RuntimeError("this block has been entered before: make a new one for each `with`")
-        self._token = current.set(current.get()._replace(**self._fields))
+        self._before = current.get()
+        self._inside = self._before._replace(**self._fields)
+        self._token = current.set(self._inside)
 
     def __exit__(self, *_: object) -> None:
-        current.reset(self._token)
+        try:
+            current.reset(self._token)
+        except ValueError:  # frameworks run each step of a generator in a copy of the context
+            if current.get() is self._inside:
+                current.set(self._before)
+            else:
+                warn_once(
+                    "A `with tenant(...)` block ended in another context than it began in, so the "
+                    "calls in between did not see it. See docs/frameworks.md."
+                )
 
 
 def _text(what: str, value: object) -> str:

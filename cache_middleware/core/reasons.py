@@ -11,7 +11,14 @@ REASONS = {
     "adds or takes one. Declare such an argument last, with a default",
     "bad_result": "its result cannot be stored faithfully. Return plain data, or call "
     "register_type",
-    "bad_option": "its `vary`, `tags` or `cache_if` raised. Make it accept every call and result",
+    "bad_option": "a function or template of its policy raised. Make it accept every call and "
+    "result",
+    "decorated": "its function has a decorator that a hit would skip, which may be an access "
+    "check. Put the decorator above the cache, or say `skip_decorators=True` if skipping is safe",
+    "dependency": "its result was made from a cached call that left no fresh entry to depend on. "
+    "Store that call too, with `tags` in place of `vary`",
+    "cut_off": "the provider cut its reply off or filtered it. Allow the model more tokens",
+    "no_server": "there is no Redis: give the cache a URL, or set task_cache_url",
     "too_large": "its result is larger than task_cache_max_value_bytes. Return less, or raise that",
     "over_quota": "its result alone exceeds the tenant's quota. Raise it with set_quota",
     "server_full": "the cache server is at 75% of maxmemory. Give it more, or lower "

@@ -1,194 +1,276 @@
-"""The way of a call: single-flight, then exact, then semantic, then the body."""
+"""The way of a call: its key, then an entry or a flight, then its meaning, then its body."""
 
+import copy
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
 
 from cache_middleware.core import context
-from cache_middleware.core.codec import EncodingError
-from cache_middleware.core.errors import CacheUnavailableError, NoTenantError
-from cache_middleware.core.reasons import describe
-from cache_middleware.engine.plan import OptionError, Plan, guarded
-from cache_middleware.engine.sharing import note_uncached, share
-from cache_middleware.keys.binding import Arguments
+from cache_middleware.core.codec import DecodingError
+from cache_middleware.core.errors import CacheUnavailableError, warn_once
+from cache_middleware.core.outcomes import Outcome, Uncached
+from cache_middleware.core.reasons import warn_uncached
+from cache_middleware.engine.admission import Admitted, admit, is_quick_to_admit, own_audience
+from cache_middleware.engine.callers import Call
+from cache_middleware.engine.drivers import Driver
+from cache_middleware.engine.leader import Leader
+from cache_middleware.engine.plan import Plan
+from cache_middleware.engine.results import Observer, Result, dependency_on
+from cache_middleware.engine.settings import Settings
 from cache_middleware.semantic.policy import Semantic
-from cache_middleware.store import upkeep
-from cache_middleware.store.caller import Caller, Flight, Outcome
-from cache_middleware.store.entries import inspect_call
-from cache_middleware.store.keyspace import Key
-from cache_middleware.store.lease import Product
-from cache_middleware.store.lookup import Refusal
-from cache_middleware.store.runs import Host, run_body
+from cache_middleware.store import upkeep, values
+from cache_middleware.store.flights import Flight, Granted, Lookup, PreparedResult, fall_back
+from cache_middleware.store.leases import Ending, Lease
+from cache_middleware.store.runs import Dependency, Host, Run, running
 from cache_middleware.store.store import new_token
+from cache_middleware.store.values import Source, Stored
 
 if TYPE_CHECKING:
     from cache_middleware.semantic.layer import SemanticLayer
 
-Call = tuple[Sequence[Any], Mapping[str, Any]]
 
+class PipelineHost(Host, Protocol):
+    observers: list[Observer]
 
-class Explanation(NamedTuple):
-    """What a call would get now, and why."""
-
-    outcome: Outcome
-    reason: str
-    key: str | None = None
-    similarity: float | None = None  # to the nearest stored text, for a semantic task
-    text: str | None = None  # that text
-
-    def __str__(self) -> str:
-        return f"{self.outcome}: {self.reason}"
+    @property
+    def settings(self) -> Settings: ...
 
 
 class Pipeline:
-    """The three layers in front of one task."""
+    """The three layers in front of one task or function."""
 
-    def __init__(self, plan: Plan, host: Host) -> None:
-        self.plan, self.store, self._host = plan, host.store, host
-        self._is_shadow = isinstance(plan.policy, Semantic) and plan.policy.shadow
+    def __init__(self, plan: Plan, host: PipelineHost) -> None:
+        self.plan, self.host = plan, host
+        self.is_shadow = isinstance(plan.policy, Semantic) and plan.policy.shadow
+        self._semantic: SemanticLayer | None = None
 
-    @cached_property
+    @property
     def semantic(self) -> "SemanticLayer | None":
         """Made on first use: a process that only publishes calls has no need of it."""
-        if not isinstance(self.plan.policy, Semantic):
-            return None
-        from cache_middleware.semantic.layer import SemanticLayer
+        plan, store = self.plan, self.host.store
+        if isinstance(plan.policy, Semantic) and getattr(self._semantic, "store", None) != store:
+            from cache_middleware.semantic.layer import SemanticLayer
 
-        return SemanticLayer(self.plan, self.plan.policy, self.store)
+            self._semantic = SemanticLayer(plan.policy, plan.parameters, plan.digest, store)
+        return self._semantic
 
-    def call(self, call: Call, caller: Caller, body: Callable[[], Any], mode: str | None) -> Any:
-        """Answer a call. `body` runs it for real."""
+    async def call(self, call: Call, driver: Driver) -> Result:
+        """Answer a call. The body's error is in the result; only an interruption is raised."""
+        reports = [observer(self.plan.task, call) for observer in self.host.observers]
+        result = None
         try:
-            passed = self.plan.parameters.bind(*call)
-        except TypeError:
-            passed = None
-        bare_body = partial(run_body, self.plan.task, self._host, body)
-        if passed is None:
-            value = bare_body()  # raises Python's own error, unless a wrapper completes the call
-            self._note_uncached(caller, Refusal("bad_signature"))
-            return value
-        key = self.admit(passed, mode)
-        if isinstance(key, Refusal):
-            self._note_uncached(caller, key)
-            return bare_body()
-        caller.refresh = mode == "refresh"
-        produce = partial(self._produce, key, passed, body, caller.refresh)
-        if self._is_shadow:  # under a variant of its own, it meets no entry and no flight
+            result = await self._answer(call, driver)
+        finally:
+            for report in reports:
+                if report:
+                    report(result)
+        if result.dependency and (reader := running.get()):
+            reader.read(result.dependency)
+        return result
+
+    def admit(self, call: Call, marker: Source | None = None) -> Admitted | Uncached:
+        return admit(self.plan, self.host, call, marker)
+
+    def obstacle(self) -> Uncached | None:
+        """Why no call may use the cache now. It asks the server once a second."""
+        store = self.host.store
+        if store.owed.pending:
+            return Uncached("unavailable", "an invalidation is waiting for it")
+        try:
+            return Uncached("disabled") if self.plan.task in store.fleet.view().disabled else None
+        except CacheUnavailableError as error:
+            return Uncached("unavailable", str(error))
+
+    async def _answer(self, call: Call, driver: Driver, marker: Source | None = None) -> Result:
+        if self.host.settings.address is None:
+            return await self._run_uncached(call, driver, Uncached("no_server"))
+        if driver.may_block or is_quick_to_admit(self.plan, call):
+            admitted = self.admit(call, marker)
+        else:
+            admitted = await driver.work(self.admit, call, marker)
+        if isinstance(admitted, Uncached):
+            return await self._run_uncached(call, driver, admitted)
+
+        try:
+            found = await self._find(call, driver, admitted)
+        except CacheUnavailableError as error:
+            found = Uncached("unavailable", str(error))
+        match found:
+            case Result():
+                result = found
+            case Lease():
+                leader = Leader(self.plan, self.host, lambda: self.semantic, call, admitted, found)
+                result = await leader.lead(driver)
+            case Source() if marker is None:
+                return await self._answer(call, driver, marker=found)
+            case Source():  # a private key holds no marker
+                result = await self._run_uncached(call, driver, Uncached("corrupt"))
+            case Uncached():
+                result = await self._run_uncached(call, driver, found)
+
+        if call.mode == "refresh" and result.outcome is Outcome.UNCACHED:
+            await driver.work(upkeep.drop_soon, self.host.store, admitted.key)
+        elif result.error is not None and self.plan.policy.stale_if_error and not call.mode:
+            if call.caller.has_failed(result.error):
+                return await driver.work(self._fall_back, call, admitted, result)
+        elif result.stored and result.stored.should_renew:
+            await self._renew(call, driver)
+        return result
+
+    async def _find(
+        self, call: Call, driver: Driver, admitted: Admitted
+    ) -> Result | Lease | Source | Uncached:
+        """An answer, the lead, a marker that says to use a private key, or why to do without."""
+        store, settings, caller = self.host.store, self.host.settings, call.caller
+        if store.fleet.is_fresh:
+            obstacle = self.obstacle()
+        else:
+            obstacle = await driver.work(self.obstacle)
+        if obstacle:
+            return obstacle
+        key, ticket, deadline = admitted.key, caller.ticket, None
+        if self.is_shadow:  # under a variant of its own, it meets no entry and no flight
             key = key._replace(variant=f"{key.variant}.{new_token()}")
-        return share(self.store, key, caller, bare_body, produce)
+        reader = running.get()
+        args = _lookup_args(call, is_read=reader is not None and reader.credits is not None)
+        lease = settings.lease if caller.may_lead else 0
+        prepared = call.prepare(key.call) if call.prepare and not reader else None
 
-    def admit(self, passed: Arguments, mode: str | None = None) -> Key | Refusal:
-        """The call's key, or why it must run uncached."""
-        if mode == "bypass":
-            return Refusal("bypass")
-        if (tenant := self._host.tenant()) is None:
-            return Refusal("no_tenant")
+        while True:
+            patience = caller.time_limit or settings.max_wait
+            lookup = Lookup(key, args, ticket, lease, patience, prepared)
+            reply = await driver.send(store, lookup.request, partial(self._resign, call, lookup))
+            match found := lookup.read(reply):
+                case Stored(kind="private"):
+                    return Source.of(store, key, found.serial)
+                case Stored():
+                    if found.is_at_hand and (result := self._open_quickly(admitted, found)):
+                        return result
+                    if opened := await driver.work(self._open, call, admitted, found):
+                        return opened
+                case Granted():
+                    return Lease(store, key, found, lease)
+                case Flight():
+                    if await driver.work(caller.park, found):
+                        return Result(None, key=key, parked_on=found)
+                    deadline = deadline or time.monotonic() + caller.patience(settings.max_wait)
+                    # A leader in back-off needs a slot, and this call may hold the last one.
+                    if found.is_backing_off or (left := deadline - time.monotonic()) <= 0:
+                        return Uncached("gave_up_waiting")
+                    await driver.wait(store, found, left)
+                    ticket = found.ticket
+                case PreparedResult():
+                    return Result(Outcome.HIT, key=key)
+                case Uncached():
+                    return found
+                case None:
+                    return Result(None, key=key)
+
+    def _load(self, admitted: Admitted, stored: Stored) -> Result | None:
+        """None if the record has just gone. Raises DecodingError."""
+        if (loaded := values.load(self.host.store, admitted.key, stored)) is None:
+            return None
+        value, error = (None, loaded.value) if stored.is_error else (loaded.value, None)
+        dependency = None
+        if running.get():
+            dependency = dependency_on(stored, self.host.store, admitted, self.plan)
+        return Result(
+            stored.outcome, value, error, None, admitted.key, dependency, stored, loaded.size
+        )
+
+    def _open_quickly(self, admitted: Admitted, stored: Stored) -> Result | None:
         try:
-            if self.plan.task in self.store.fleet.view().disabled:
-                return Refusal("disabled")
-            return self.plan.key(self.store.keyspace.of(tenant), tenant, passed)
-        except EncodingError as error:
-            return Refusal("bad_argument", str(error))
-        except OptionError as error:
-            return Refusal("bad_option", str(error))
-        except CacheUnavailableError as error:
-            return Refusal("unavailable", str(error))
+            return self._load(admitted, stored)
+        except DecodingError:
+            return None
 
-    def invalidate(self, forms: Iterable[Call]) -> int:
-        """Drop what would answer a call, given in each form that a body could receive it."""
-        tenant = self._tenant()
-        calls: set[str] = set()
-        keyable = []
-        for args, kwargs in forms:
-            with suppress(EncodingError):  # in this form it has never been cached
-                calls |= self.plan.calls_to_invalidate(tenant, args, kwargs)
-                keyable.append(self.plan.parameters.bind(args, kwargs))
-        namespace = self.store.keyspace.of(tenant)
-        dropped = sum(upkeep.invalidate_call(self.store, namespace, call) for call in calls)
-        return dropped + (self.semantic.invalidate(tenant, keyable) if self.semantic else 0)
-
-    def explain(self, call: Call) -> Explanation:
-        mode = context.current.get().mode
-        passed = self.plan.parameters.bind(*call)
-        key = self.admit(passed, mode)
+    def _open(self, call: Call, admitted: Admitted, stored: Stored) -> Result | Uncached | None:
+        """None says to look again: the record was of no use, and has been dropped."""
+        store, key = self.host.store, admitted.key
         try:
-            if isinstance(key, Key):
-                return self._explain_key(key, passed, mode)
-        except CacheUnavailableError as error:
-            key = Refusal("unavailable", str(error))
-        return Explanation(Outcome.UNCACHED, describe(*key))
+            if result := self._load(admitted, stored):
+                return result
+        except DecodingError as error:
+            # Another process may well have the class that this one lacks.
+            if stored.is_error or not (call.caller.may_lead or call.caller.counts_misses):
+                values.take_back(store, key, stored, drop=False)
+                return Uncached("unshared", str(error))
+            store.counter.note(key.namespace, key.task, "corrupt", str(error))
+        values.take_back(store, key, stored, drop=True)
+        return None
 
-    def _explain_key(self, key: Key, passed: Arguments, mode: str | None) -> Explanation:
-        seconds_left, followers, other_variants = inspect_call(self.store, key)
-        if mode == "refresh":
-            return Explanation(Outcome.MISS, "it is inside `with refresh()`", key.call)
-        if self._is_shadow:
-            return self._explain_meaning(key, passed, "in shadow mode the body always runs")
-        if seconds_left is not None:
-            return Explanation(Outcome.HIT, f"its entry has {seconds_left:.0f} s left", key.call)
-        if followers is not None:
-            reason = f"an equal call is running, with {followers} waiting"
-            return Explanation(Outcome.SHARED, reason, key.call)
-        if not self.plan.policy.ttl:
-            reason = "no equal call is running, and SingleFlight stores nothing"
-        elif other_variants:
-            reason = "it is stored only under another version of the code or value of `vary`"
-        else:
-            reason = "no equal call is stored or running"
-        return self._explain_meaning(key, passed, reason)
+    def _resign(self, call: Call, lookup: Lookup, reply: Any) -> None:
+        """A call that was cancelled while it asked must not keep the lead that it then got."""
+        if isinstance(granted := lookup.read(reply), Granted):
+            lease = Lease(self.host.store, lookup.key, granted, self.host.settings.lease)
+            if lease.end(Ending(kind="abandoned"), quiet=True).followers:
+                call.caller.wake(lease.flight)
 
-    def _explain_meaning(self, key: Key, passed: Arguments, why_not_exact: str) -> Explanation:
-        if self.semantic is None:
-            return Explanation(Outcome.MISS, why_not_exact, key.call)
-        decision = self.semantic.explain(self._tenant(), passed, key)
-        if isinstance(decision, str):
-            return Explanation(Outcome.MISS, f"{why_not_exact}, and {decision}", key.call)
-        if not decision.is_served:
-            outcome, lead = Outcome.MISS, f"{why_not_exact}, and the nearest stored text is refused"
-        elif self._is_shadow:
-            outcome, lead = Outcome.MISS, f"{why_not_exact}, but a stored text matches"
-        else:
-            outcome, lead = Outcome.SEMANTIC_HIT, "a stored text matches"
-        _, text, similarity = decision.candidate
-        reason = f"{lead} at {similarity:.3f}: {decision.reason}"
-        return Explanation(outcome, reason, key.call, similarity, text)
+    async def _run_uncached(self, call: Call, driver: Driver, why: Uncached) -> Result:
+        if call.body is None or call.mode == "renew":
+            return Result(None, uncached=why)
+        is_doubtful = why.reason == "bad_signature"  # Python's own error is likely to follow
+        if not is_doubtful:
+            await driver.work(self.note_uncached, call, why)
+        with Run(self.plan.task, self.host):
+            value, error = await driver.run(partial(call.body, *call.args, **call.kwargs))
+        if is_doubtful and error is None:
+            await driver.work(self.note_uncached, call, why)
+        veto = Uncached("dependency", f"{self.plan.task} ran uncached")
+        dependency = Dependency(own_audience(self.host, call), veto=veto)
+        return Result(Outcome.UNCACHED, value, error, why, dependency=dependency)
 
-    def _note_uncached(self, caller: Caller, refusal: Refusal) -> None:
-        namespace = self.store.keyspace.of(self._host.tenant())
-        note_uncached(self.store, namespace, self.plan.task, caller, refusal)
+    def note_uncached(self, call: Call, why: Uncached) -> None:
+        warn_uncached(self.plan.task, *why)
+        if self.host.settings.address is not None:
+            store, tenant = self.host.store, own_audience(self.host, call).tenant
+            is_global = self.plan.policy.scope == "global"
+            namespace = store.keyspace.shared if is_global else store.keyspace.of(tenant)
+            store.counter.count(namespace, self.plan.task, "uncached", reason=why.reason)
 
-    def _tenant(self) -> str:
-        if (tenant := self._host.tenant()) is None:
-            raise NoTenantError
-        return tenant
+    def _fall_back(self, call: Call, admitted: Admitted, failed: Result) -> Result:
+        with suppress(CacheUnavailableError, DecodingError):
+            if not self.obstacle():
+                stored = fall_back(self.host.store, admitted.key, call.caller.place, failed.outcome)
+                return (stored and self._load(admitted, stored)) or failed
+        return failed
 
-    def _produce(
-        self, key: Key, passed: Arguments, body: Callable[[], Any], refresh: bool, flight: Flight
-    ) -> Product:
-        run = partial(self._run, key, passed, body)
-        if self.semantic is None:
-            return run()
-        return self.semantic.produce(self._tenant(), passed, key, flight.serial, run, refresh)
+    async def _renew(self, call: Call, driver: Driver) -> None:
+        if not await driver.work(call.caller.renew_elsewhere, call):
+            renewal = await driver.work(self._renewal_of, call)
+            driver.start(self._call_apart(renewal, driver))
 
-    def _run(self, key: Key, passed: Arguments, body: Callable[[], Any]) -> Product:
-        credits: Counter[str] = Counter()
-        started = time.perf_counter()
-        value = run_body(self.plan.task, self._host, body, credits)
-        credits["saved_micros"] = round((time.perf_counter() - started) * 1e6)
-        policy = self.plan.policy
-        try:
-            # If what `vary` watches changed during the run, the value belongs to neither state.
-            if policy.vary and self.plan.variant(passed) != key.variant:
-                return Product(value, is_private=True)
-            is_wanted = not policy.cache_if or guarded("cache_if", _holds, policy.cache_if, value)
-        except (OptionError, EncodingError) as error:
-            self.store.counter.note(key.namespace, self.plan.task, "bad_option", str(error))
-            return Product(value, is_private=True)
-        return Product(value, policy.ttl if is_wanted else 0, dict(credits))
+    def _renewal_of(self, call: Call) -> Call:
+        """With copies of its arguments, which their owner may change once it has its answer."""
+        bound = self.plan.parameters.signature.bind(*call.args, **call.kwargs)
+        for name in bound.arguments.keys() - {*self.plan.policy.ignore, self.plan.receiver}:
+            with suppress(TypeError, copy.Error):  # a client or a lock, which `key` leaves out
+                bound.arguments[name] = copy.deepcopy(bound.arguments[name])
+        return call._replace(args=bound.args, kwargs=bound.kwargs, mode="renew")
+
+    async def _call_apart(self, call: Call, driver: Driver) -> None:
+        running.set(None)  # the body that met the stale entry does not read the new one
+        if (error := (await self.call(call, driver)).error) is not None:
+            warn_once(f"Renewing a stale entry of {self.plan.task} raised {type(error).__name__}.")
 
 
-def _holds(condition: Callable[[Any], object], value: Any) -> bool:
-    return bool(condition(value))
+def _lookup_args(call: Call, *, is_read: bool) -> dict[str, Any]:
+    caller = call.caller
+    args: dict[str, Any] = {
+        "place": caller.place,
+        "follow": caller.may_follow and call.mode != "renew",
+    }
+    if call.mode:
+        args[call.mode] = True
+    if is_read:
+        args["is_read"] = True
+    if ancestors := context.current.get().ancestors:
+        args["ancestors"] = ancestors
+    if caller.counts_misses:
+        args["counts_misses"] = True
+    if caller.can_retry:
+        args |= {"can_retry": True, "id": caller.id, "attempt": caller.attempt}
+    if caller.time_limit:
+        args["has_limit"] = True
+    return args

@@ -1,93 +1,124 @@
-"""A task's policy, checked against its signature: how each of its calls gets a key."""
+"""A policy, checked against its function: how each call gets a key."""
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection
 from functools import cached_property
 from string import Formatter
 from typing import Any, NoReturn
 
 from cache_middleware.core.errors import CacheError, ConfigurationError, is_interruption
 from cache_middleware.core.policy import SingleFlight
+from cache_middleware.keys.arrivals import Arrivals, with_arrivals
 from cache_middleware.keys.binding import Arguments, Parameters
-from cache_middleware.keys.digests import short_digest
+from cache_middleware.keys.digests import digest, short_digest
 from cache_middleware.keys.fingerprint import fingerprint
 from cache_middleware.keys.signatures import signature_of
 from cache_middleware.semantic.policy import Semantic
-from cache_middleware.store.keyspace import Key, Namespace, tag_id
+from cache_middleware.store.keyspace import tag_id
 
 _MAX_TAGS = 16
 
 
 class OptionError(CacheError):
-    """A function or template from the task's options failed on one call."""
+    """A function or template from the policy failed on one call."""
 
 
 class Plan:
-    """`function` is what the arguments are passed to; `owner` is a class-based task's class."""
+    """`function` is what the arguments are passed to; `owner` is a class-based task's class.
+
+    `receiver` names the parameter of a method that takes its object.
+    """
 
     def __init__(
-        self, task: str, policy: object, function: Callable[..., Any], owner: type | None = None
+        self,
+        task: str,
+        policy: object,
+        function: Callable[..., Any],
+        owner: type | None = None,
+        *,
+        receiver: str | None = None,
+        ignore_env: Callable[[], Collection[str]] = tuple,
     ) -> None:
-        self.task, self._function, self._owner = task, function, owner
+        self.task, self.function, self.receiver = task, function, receiver
+        self._owner, self._ignore_env = owner, ignore_env
         if not isinstance(policy, SingleFlight):
-            self._refuse(f"cache= takes SingleFlight(), Exact() or Semantic(...), not {policy!r}")
+            self.refuse(f"cache= takes SingleFlight(), Exact() or Semantic(...), not {policy!r}")
         self.policy = policy
         self.parameters = Parameters(signature_of(function), policy.ignore, policy.sort_keys)
         self.task_tag = tag_id("task", task)
-        self._check_function()
         self._check_names()
-        self._vary_names = self._check_vary()
+        self._picked = {name: self._check_option(name) for name in ("vary", "key")}
 
     @cached_property
     def version(self) -> str:
-        """Computed on first use, when the task's module has defined all that it names.
+        """Computed on first use, when the function's module has defined all that it names.
 
         An entry keeps the lifetime and tags that it was stored with, so they count too.
         """
         policy = self.policy
-        code = (
-            fingerprint(self._function, self._owner) if policy.version is None else policy.version
-        )
+        code = fingerprint(self.function, self._owner) if policy.version is None else policy.version
         filter_code = policy.cache_if and policy.version is None and fingerprint(policy.cache_if)
-        rules = type(policy).__name__, policy.ttl, policy.tags, filter_code
-        return short_digest(code, self.parameters.defaults, rules)
+        ttl = "function" if callable(policy.ttl) else policy.ttl
+        rules = type(policy).__name__, ttl, policy.tags, filter_code
+        errors = {cls.__qualname__: seconds for cls, seconds in policy.cache_errors.items()}
+        freshness = [policy.stale_while_refresh, policy.stale_if_error, errors]
+        return short_digest(code, self.parameters.defaults, rules, *freshness * any(freshness))
 
-    def key(self, namespace: Namespace, tenant: str, passed: Arguments) -> Key:
-        """Raises EncodingError or OptionError."""
-        call = self.parameters.digest(tenant, self.task, passed)
-        return Key(namespace, self.task, call, self.variant(passed), self._tags(passed))
+    @cached_property
+    def signature(self) -> str | None:
+        """Digests all that decides how a call is named. Code with another cannot name our calls."""
+        policy = self.policy
+        parameters = [(p.name, p.kind.value) for p in self.parameters.signature.parameters.values()]
+        argument = policy.argument if isinstance(policy, Semantic) else None
+        naming = sorted(policy.ignore), policy.sort_keys, argument, policy.key and self.version
+        return short_digest(parameters, self.parameters.defaults, naming)[:16]
 
-    def variant(self, passed: Arguments) -> str:
-        if (vary := self.policy.vary) is None:
-            return self.version
-        arguments = self.parameters.with_defaults(passed)
-        if self._vary_names is not None:
-            named = {name: arguments[name] for name in self._vary_names}
-            return short_digest(self.version, guarded("vary", vary, **named))
-        bound = inspect.BoundArguments(self.parameters.signature, arguments)
-        return short_digest(self.version, guarded("vary", vary, *bound.args, **bound.kwargs))
+    def digest(self, tenant: str | None, passed: Arguments) -> str:
+        """The name by which a call is invalidated. Raises EncodingError or OptionError."""
+        if (
+            self.receiver
+            and self.receiver not in self.policy.ignore
+            and not self._replaces_receiver
+        ):
+            passed = passed | {self.receiver: _state_of(passed[self.receiver])}
+        if self.policy.key is None:
+            return self.parameters.digest(tenant, self.task, passed)
+        picked, value = self._picked["key"], self._call_option("key", passed)
+        rest = {} if picked is None else {k: v for k, v in passed.items() if k not in picked}
+        others = self.parameters.digest(tenant, self.task, rest)
+        return digest(others, value, sort_keys=self.policy.sort_keys)
 
-    def calls_to_invalidate(
-        self, tenant: str, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> set[str]:
-        """The call as this code names it, and as code with other defaults would."""
-        passed = self.parameters.bind(args, kwargs)
-        return {self.parameters.digest(tenant, self.task, passed, omit) for omit in (True, False)}
+    def variant(self, passed: Arguments, arrivals: Arrivals) -> str:
+        """Tells apart the entries of one call. Raises EncodingError or OptionError."""
+        variant = self.version
+        if self.policy.vary:
+            variant = short_digest(variant, self._call_option("vary", passed))
+        return with_arrivals(variant, arrivals) if arrivals else variant
 
-    def _tags(self, passed: Arguments) -> tuple[str, ...]:
+    def tags(self, passed: Arguments) -> tuple[str, ...]:
+        """The task's own tag comes first. Raises OptionError."""
         if not self.policy.tags:
             return (self.task_tag,)
         arguments = self.parameters.with_defaults(passed)
         names = (guarded("tags", template.format_map, arguments) for template in self.policy.tags)
         return (self.task_tag, *(tag_id("tag", name) for name in names))
 
-    def _check_function(self) -> None:
-        function = inspect.unwrap(self._function, stop=_is_users)  # theirs may run a coroutine
-        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-            self._refuse("`async def` cannot be cached: call asyncio.run in a plain function")
-        if inspect.isgeneratorfunction(function):
-            self._refuse("a generator cannot be cached: return a list")
+    def refuse(self, problem: str) -> NoReturn:
+        raise ConfigurationError(f"task {self.task}: {problem}")
+
+    @property
+    def _replaces_receiver(self) -> bool:
+        picked = self._picked["key"]
+        return self.policy.key is not None and (picked is None or self.receiver in picked)
+
+    def _call_option(self, option: str, passed: Arguments) -> Any:
+        function, picked = getattr(self.policy, option), self._picked[option]
+        arguments = self.parameters.with_defaults(passed)
+        if picked is not None:
+            return guarded(option, function, **{name: arguments[name] for name in picked})
+        bound = inspect.BoundArguments(self.parameters.signature, arguments)
+        return guarded(option, function, *bound.args, **bound.kwargs)
 
     def _check_names(self) -> None:
         policy, parameters = self.policy, self.parameters
@@ -97,21 +128,21 @@ class Plan:
         if isinstance(policy, Semantic):
             self._require("Semantic", policy.argument, parameters.named)
         if len(policy.tags) > _MAX_TAGS:
-            self._refuse(f"tags takes at most {_MAX_TAGS} templates")
+            self.refuse(f"tags takes at most {_MAX_TAGS} templates")
         for template in policy.tags:
             try:
                 fields = [field for _, field, _, _ in Formatter().parse(template)]
             except ValueError as error:
-                self._refuse(f"tags: {template!r} is not a format string ({error})")
+                self.refuse(f"tags: {template!r} is not a format string ({error})")
             for name in (re.split(r"[.\[]", field)[0] for field in fields if field is not None):
                 self._require("tags", name, parameters.named)
                 if name in policy.ignore:
-                    self._refuse(f"tags names {name!r}, so take it out of ignore")
+                    self.refuse(f"tags names {name!r}, so take it out of ignore")
 
-    def _check_vary(self) -> list[str] | None:
-        """The parameters that `vary` picks by name. None where it takes the whole call."""
+    def _check_option(self, option: str) -> list[str] | None:
+        """The parameters that an option's function picks by name. None where it takes them all."""
         try:
-            signature = inspect.signature(self.policy.vary)  # type: ignore[arg-type]
+            signature = inspect.signature(getattr(self.policy, option))
         except (TypeError, ValueError):  # no function, or a built-in that keeps it to itself
             return None
         wanted = signature.parameters.values()
@@ -122,27 +153,30 @@ class Plan:
         try:
             signature.bind(*example.args, **example.kwargs)
         except TypeError:
-            self._refuse(f"vary{signature} must take the task's arguments, or some of {named}")
+            self.refuse(f"{option}{signature} must take the task's arguments, or some of {named}")
         return None
 
     def _require(self, option: str, name: str, names: list[str]) -> None:
         if name not in names:
-            self._refuse(f"{option} names the argument {name!r}, but the task has only {names}")
-
-    def _refuse(self, problem: str) -> NoReturn:
-        raise ConfigurationError(f"task {self.task}: {problem}")
-
-
-def _is_users(function: Callable[..., Any]) -> bool:
-    """False for what Celery wraps a task's function in, for `autoretry_for` or `pydantic`."""
-    return not getattr(function, "__globals__", {}).get("__name__", "").startswith("celery.")
+            self.refuse(f"{option} names the argument {name!r}, but the task has only {names}")
 
 
 def guarded(option: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a function from the options. Its error's text is dropped: it may quote a prompt."""
+    """Call a function from the policy. Its error's text is dropped: it may quote a prompt."""
     try:
         return function(*args, **kwargs)
     except Exception as error:
         if is_interruption(error):
             raise
         raise OptionError(f"{option} raised {type(error).__name__}") from None
+
+
+def _state_of(receiver: object) -> Any:
+    """A method sees its object's class and attributes, unless the object keeps state elsewhere."""
+    cls = type(receiver)
+    has_only_attributes = cls.__new__ is object.__new__ and not any(
+        vars(base).get("__slots__") for base in cls.__mro__
+    )
+    if not (has_only_attributes and hasattr(receiver, "__dict__")):
+        return receiver
+    return [cls.__module__, cls.__qualname__, vars(receiver)]

@@ -19,8 +19,7 @@ class Parameters:
     """Binds a task's arguments to its parameters and digests them.
 
     An argument that equals its default is left out of the digest, and `defaults` goes into the
-    version instead. That is as exact as applying the defaults, and it lets code from before a
-    default was added or changed still name the call to invalidate it.
+    version instead. That is as exact as applying the defaults, and cheaper.
     """
 
     def __init__(self, signature: inspect.Signature, ignore: Collection[str], sort_keys: bool):
@@ -54,7 +53,7 @@ class Parameters:
     def with_defaults(self, passed: Arguments) -> Arguments:
         return self._default_values | passed
 
-    def digest(self, tenant: str, task: str, passed: Arguments, omit_defaults: bool = True) -> str:
+    def digest(self, tenant: str | None, task: str, passed: Arguments) -> str:
         parts: list[Any] = [tenant, task]
         for name in sorted(passed):
             value = passed[name]
@@ -63,18 +62,17 @@ class Parameters:
                 if not value:
                     continue
             if name in self._ignore or (
-                name in self._default_values and self._is_omitted(name, value, omit_defaults)
+                name in self._default_values and self._is_omitted(name, value)
             ):
                 continue
             parts += name, value
         return sha256(canonical(parts, self._sort_keys)).hexdigest()
 
-    def _is_omitted(self, name: str, value: Any, omit_defaults: bool) -> bool:
+    def _is_omitted(self, name: str, value: Any) -> bool:
         default = self._default_values[name]
         if name not in self.defaults:
             return value is default
         return (
-            omit_defaults
-            and type(value) is type(default)
+            type(value) is type(default)
             and canonical(value, self._sort_keys) == self.defaults[name]
         )

@@ -28,7 +28,7 @@ class Exchange:
         self.request = request
         self._target, self._max_wait = target, max_wait
         self._run = run_with_store()
-        self._meter = self._run and Meter(self._run, target.name, prices, target.backend)
+        self._meter = Meter(self._run, target.name, prices, target.backend) if self._run else None
         self._hides_usage_chunk = False
 
     def ask_for_stream_usage(self) -> None:

@@ -11,10 +11,9 @@ from typing import Self
 
 from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.prompt.prefixes import Prefix
-from cache_middleware.store.caller import Caller, Flight
+from cache_middleware.store.flights import Flight, Granted, Lookup
 from cache_middleware.store.keyspace import Key, Namespace
-from cache_middleware.store.lease import Lease
-from cache_middleware.store.lookup import look
+from cache_middleware.store.leases import Ending, Lease
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.store import Store
 
@@ -22,7 +21,7 @@ FLIGHT_NAME = "prompt warm-up"
 
 _WARM = Script("prompt/warm")
 _POLL_SECONDS = 0.025
-_LEASE_SECONDS = 3
+_LEASE_SECONDS, _LONGEST_CALL = 3, 3600
 
 
 class WarmUp:
@@ -48,16 +47,17 @@ class WarmUp:
 
     def pauses(self) -> Iterator[float]:
         """The seconds to sleep, one after another, until it is this call's turn."""
-        caller = Caller(_LEASE_SECONDS, self._max_wait)
-        caller.quiet = True
         deadline = time.monotonic() + self._max_wait
         with suppress(CacheUnavailableError):
             # A new leader asks once more: the one before may have just ended its flight.
             while (cold := self._first_cold()) and not self._leads(cold):
                 self._step_down()
-                found = look(self._store, Key(self._namespace, FLIGHT_NAME, cold), caller)
-                if isinstance(found, Lease):
-                    self._lease = found
+                key = Key(self._namespace, FLIGHT_NAME, cold)
+                args = {"follow": True, "quiet": True}
+                lookup = Lookup(key, args, lease=_LEASE_SECONDS, patience=_LONGEST_CALL)
+                found = lookup.read(self._store.run(*lookup.request[:3]))
+                if isinstance(found, Granted):
+                    self._lease = Lease(self._store, key, found, _LEASE_SECONDS)
                     continue
                 # The prefix is readable long before an answer that is not streamed comes back,
                 # so an old flight is not worth waiting for.
@@ -65,7 +65,6 @@ class WarmUp:
                     return
                 if time.monotonic() >= deadline:
                     return
-                caller.waited = found.serial
                 yield _POLL_SECONDS
             if not cold:
                 self._step_down()
@@ -77,10 +76,10 @@ class WarmUp:
         return digest.decode() if digest else None
 
     def _leads(self, digest: str) -> bool:
-        return self._lease is not None and self._lease.flight.key.call == digest
+        return self._lease is not None and self._lease.key.call == digest
 
     def _step_down(self) -> None:
         """Followers find the prefix warm or, after a failure, one of them goes next."""
         lease, self._lease = self._lease, None
         if lease:
-            lease.abandon()
+            lease.end(Ending(kind="abandoned"), quiet=True)

@@ -1,6 +1,5 @@
 """What a judge spends is the cache's own cost, so it comes off the savings."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,13 +10,13 @@ from cache_middleware.store.runs import Host, Run, running
 @contextmanager
 def charged_to_savings(task: str, host: Host) -> Iterator[None]:
     """Around `verify` or `same_answer`: a ready judge's calls count, and a wrapped client's."""
-    spent: Counter[str] = Counter()
-    token = running.set(Run(task, host, spent))
+    run = Run(task, host, is_cached=True)
+    token = running.set(run)
     try:
         yield
     finally:
         running.reset(token)
-        if spent:
+        if spent := run.credits:
             namespace = host.store.keyspace.of(host.tenant())
             # As from a flight, so that a tenant that was purged meanwhile does not come back.
             host.store.counter.add(namespace, task, charges_for(spent), leads=True)

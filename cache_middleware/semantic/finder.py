@@ -3,16 +3,17 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-from cache_middleware.core import codec
 from cache_middleware.core.codec import DecodingError
 from cache_middleware.core.errors import CacheError, is_interruption, warn_once
 from cache_middleware.semantic.embedding.embedder import Embedder, EmbeddingError
 from cache_middleware.semantic.index.codes import Probe
 from cache_middleware.semantic.index.search import Candidate, Index, Partition, model_id
 from cache_middleware.semantic.matching import Matcher, Verify
+from cache_middleware.store import values
 from cache_middleware.store.keyspace import Key, Namespace
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.store import Store
+from cache_middleware.store.values import Stored
 
 _FETCH = Script("semantic/fetch", when_full=True)
 # An invalidation looks past the candidates of today, to those that their expiry would uncover.
@@ -32,6 +33,7 @@ class Decision(NamedTuple):
     is_served: bool
     reason: str
     value: Any = None
+    stored: Stored | None = None  # the entry that is served
 
 
 class Finder:
@@ -66,8 +68,8 @@ class Finder:
             candidate = candidates[verdict.index]
             if not verdict.served:
                 return Decision(candidate, False, verdict.reason)
-            for value in self._fetch(query, candidate, counts_hit):
-                return Decision(candidate, True, verdict.reason, value)
+            if fetched := self._fetch(query.key, candidate, counts_hit):
+                return Decision(candidate, True, verdict.reason, *fetched)
             self._index.drop(query.partition, [candidate])  # so that it hides no other
         return None
 
@@ -103,19 +105,20 @@ class Finder:
         candidates = index.search(partition, probe, matcher.floor, count)
         return [c for c in candidates if matcher.judge(probe.text, c.text, c.similarity).served]
 
-    def _fetch(self, query: Query, candidate: Candidate, counts_hit: bool) -> list[Any]:
-        """The entry's value, or nothing where nothing vouches for it or it cannot be read."""
-        store, namespace, task = self._store, query.key.namespace, query.key.task
-        args = {"serial": candidate.serial, "task": task, "is_served": counts_hit}
-        found = store.run(_FETCH, namespace, args)
+    def _fetch(self, key: Key, candidate: Candidate, counts_hit: bool) -> tuple[Any, Stored] | None:
+        """The entry's value, or None where nothing vouches for it or it cannot be read."""
+        store, namespace = self._store, key.namespace
+        args = {"serial": candidate.serial, "task": key.task, "is_served": counts_hit}
+        if (stored := Stored.read(store.run(_FETCH, namespace, args))) is None:
+            return None
         try:
-            if found and (stored := store.download(namespace, *found)) is not None:
-                return [codec.decode(stored)]
+            if loaded := values.load(store, key, stored):
+                return loaded.value, stored
         except DecodingError as error:
-            store.counter.note(namespace, task, "corrupt", str(error))
-        if found and counts_hit:
-            store.counter.count(namespace, task, "semantic_hit", -1)
-        return []
+            store.counter.note(namespace, key.task, "corrupt", str(error))
+        if counts_hit:
+            values.take_back(store, key, stored, drop=False)
+        return None
 
 
 def _might_vouch(verify: Verify, text: str, stored: str) -> bool:

@@ -2,57 +2,94 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from cache_middleware.core.errors import CacheUnavailableError, is_interruption
-from cache_middleware.engine.plan import Plan
-from cache_middleware.keys.binding import Arguments
+from cache_middleware.keys.binding import Arguments, Parameters
 from cache_middleware.semantic.embedding.embedder import EmbeddingError
 from cache_middleware.semantic.finder import Decision, Finder, Query
+from cache_middleware.semantic.matching import is_about_now
 from cache_middleware.semantic.messages import makes_text_literal, split_prompt
 from cache_middleware.semantic.policy import Semantic
 from cache_middleware.semantic.records import Kind, MatchRecord, keep_record, shown_answer
 from cache_middleware.store import upkeep
 from cache_middleware.store.keyspace import Key
-from cache_middleware.store.lease import Product
+from cache_middleware.store.leases import Ending
 from cache_middleware.store.scripts import Script
-from cache_middleware.store.store import Store
+from cache_middleware.store.store import Meaning, Store
 
 _ENLIST = Script("semantic/enlist", when_full=True)
+_NOW_SECONDS = 60
+
+
+def for_text(text: str, ending: Ending) -> Ending:
+    """An answer about the present moment lives a minute at most, and is never served stale."""
+    if not is_about_now(text):
+        return ending
+    return ending._replace(
+        ttl=min(ending.ttl, _NOW_SECONDS), stale_while_refresh=0, stale_if_error=0
+    )
+
+
+class Search(NamedTuple):
+    """What a leader has found by meaning."""
+
+    flight: str  # the serial of the flight that it leads
+    text: str = ""  # what it asks, even if that could not be embedded
+    query: Query | None = None
+    match: Decision | None = None  # answers the call
+    shadow_match: Decision | None = None  # would have, but for shadow mode
+    meaning: Meaning | None = None  # lets the body's value be found
 
 
 class SemanticLayer:
-    def __init__(self, plan: Plan, policy: Semantic, store: Store) -> None:
-        self._plan, self._policy, self._store = plan, policy, store
+    """`digest` names a call of a tenant, as for its exact entry."""
+
+    def __init__(
+        self,
+        policy: Semantic,
+        parameters: Parameters,
+        digest: Callable[[str | None, Arguments], str],
+        store: Store,
+    ) -> None:
+        self._policy, self._parameters, self._digest = policy, parameters, digest
+        self.store = store
         self._finder = Finder(store, policy.embedder, policy.threshold, policy.verify)
         self.prepare = self._finder.prepare
 
-    def produce(
-        self,
-        tenant: str,
-        passed: Arguments,
-        key: Key,
-        flight: str,
-        run: Callable[[], Product],
-        refresh: bool,
-    ) -> Product:
-        """Answer from a match, or else call `run` and have its value found by meaning.
-
-        `flight` is the serial of the flight that the call leads.
-        """
-        query = decision = meaning = None
+    def search(
+        self, tenant: str | None, passed: Arguments, key: Key, flight: str, must_run: bool
+    ) -> Search:
+        """Before the body. It never raises."""
+        search, query, decision = Search(flight), None, None
         with self._never_failing(key):
+            prompt = split_prompt(self._parameters.with_defaults(passed)[self._policy.argument])
+            search = search._replace(text=prompt.text if prompt else "")
             query = self._query(tenant, passed, key)
-            decision = self._finder.decide(query) if query and not refresh else None
+            decision = self._finder.decide(query) if query and not must_run else None
         if query and decision:
+            if decision.is_served and self._policy.shadow:
+                return search._replace(query=query, shadow_match=decision)
+            self._record("hit" if decision.is_served else "refusal", query, decision, flight)
             if decision.is_served:
-                return self._serve(query, decision, flight, run)
-            self._record("refusal", query, decision, flight)
+                return search._replace(query=query, match=decision)
         with self._never_failing(key):
             if query and self._enlist(query, flight):
-                meaning = query.partition.meaning(query.probe)
-        return run()._replace(meaning=meaning)
+                return search._replace(query=query, meaning=query.partition.meaning(query.probe))
+        return search
 
-    def explain(self, tenant: str, passed: Arguments, key: Key) -> Decision | str:
+    def conclude(self, search: Search, ending: Ending) -> Ending:
+        """After the body: how its value is kept. It never raises."""
+        if ending.kind:
+            return ending
+        if search.query and (match := search.shadow_match):
+            with self._never_failing(search.query.key):
+                answers = shown_answer(ending.value), shown_answer(match.value)
+                self._record("shadow", search.query, match, search.flight, *answers)
+            return ending._replace(ttl=0)
+        return for_text(search.text, ending._replace(meaning=search.meaning))
+
+    def explain(self, tenant: str | None, passed: Arguments, key: Key) -> Decision | str:
         """The decision that a leader would make now, or why it would have none to make."""
         try:
             query = self._query(tenant, passed, key)
@@ -62,27 +99,14 @@ class SemanticLayer:
             return f"{self._policy.argument!r} holds no text to match by meaning"
         return self._finder.decide(query) or "no stored text is near"
 
-    def invalidate(self, tenant: str, forms: list[Arguments]) -> int:
+    def invalidate(self, tenant: str | None, forms: list[Arguments]) -> int:
         """Fence the scope's running flights, then drop what would answer by meaning."""
-        splits = (self._split(tenant, passed, omit) for passed in forms for omit in (True, False))
-        namespace, dropped = self._store.keyspace.of(tenant), 0
+        splits = (self._split(tenant, passed) for passed in forms)
+        namespace, dropped = self.store.keyspace.of(tenant), 0
         for scope, text in {split for split in splits if split}:
-            upkeep.invalidate_tag(self._store, namespace, scope)
+            upkeep.invalidate_tag(self.store, namespace, scope)
             dropped += self._finder.forget(namespace, scope, text)
         return dropped
-
-    def _serve(
-        self, query: Query, decision: Decision, flight: str, run: Callable[[], Product]
-    ) -> Product:
-        """A match is never stored again: it would drift, and outlive its source."""
-        if not self._policy.shadow:
-            self._record("hit", query, decision, flight)
-            return Product(decision.value, source=decision.candidate.serial)
-        product = run()
-        with self._never_failing(query.key):
-            answers = shown_answer(product.value), shown_answer(decision.value)
-            self._record("shadow", query, decision, flight, *answers)
-        return product._replace(ttl=0)
 
     def _record(
         self, kind: Kind, query: Query, decision: Decision, flight: str, *answers: str
@@ -92,28 +116,27 @@ class SemanticLayer:
         record = MatchRecord(kind, query.key.namespace, query.key.task, *match)
         if answers:
             record = record._replace(answer=answers[0], stored_answer=answers[1])
-        keep_record(self._store, record, source, flight)
+        keep_record(self.store, record, source, flight)
 
-    def _query(self, tenant: str, passed: Arguments, key: Key) -> Query | None:
+    def _query(self, tenant: str | None, passed: Arguments, key: Key) -> Query | None:
         split = self._split(tenant, passed)
         return split and self._finder.query(key, *split)
 
-    def _split(
-        self, tenant: str, passed: Arguments, omit_defaults: bool = True
-    ) -> tuple[str, str] | None:
+    def _split(self, tenant: str | None, passed: Arguments) -> tuple[str, str] | None:
         """The call's scope and its text."""
-        parameters, argument = self._plan.parameters, self._policy.argument
+        parameters, argument = self._parameters, self._policy.argument
         arguments = parameters.with_defaults(passed)
         prompt = split_prompt(arguments.pop(argument))
         keyed = [value for name, value in arguments.items() if name not in self._policy.ignore]
         if prompt is None or makes_text_literal(keyed):
             return None
-        others = passed | {argument: ["scope", prompt.rest]}
-        return parameters.digest(tenant, self._plan.task, others, omit_defaults)[:32], prompt.text
+        rest = prompt.rest if self._policy.key else ["scope", prompt.rest]
+        others = passed | {argument: rest}
+        return self._digest(tenant, others)[:32], prompt.text
 
     def _enlist(self, query: Query, flight: str) -> bool:
         args = {"serial": flight, "scope": query.partition.scope}
-        return bool(self._store.run(_ENLIST, query.key.namespace, args)[0])
+        return bool(self.store.run(_ENLIST, query.key.namespace, args)[0])
 
     @contextmanager
     def _never_failing(self, key: Key) -> Iterator[None]:
@@ -122,8 +145,8 @@ class SemanticLayer:
         except CacheUnavailableError:
             pass  # the end of the flight meets it too, and reports it
         except EmbeddingError as error:
-            self._store.counter.note(key.namespace, key.task, "embedder", str(error))
+            self.store.counter.note(key.namespace, key.task, "embedder", str(error))
         except Exception as error:
             if is_interruption(error):
                 raise
-            self._store.counter.note(key.namespace, key.task, "matching", type(error).__name__)
+            self.store.counter.note(key.namespace, key.task, "matching", type(error).__name__)

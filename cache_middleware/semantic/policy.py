@@ -1,12 +1,11 @@
 """The policy that also matches by meaning."""
 
 from collections.abc import Callable
-from datetime import timedelta
 from typing import Any, Unpack
 
 from cache_middleware.core import checks
 from cache_middleware.core.errors import ConfigurationError
-from cache_middleware.core.policy import EntryOptions, Exact
+from cache_middleware.core.policy import EntryOptions, Exact, Seconds
 
 
 class Semantic(Exact):
@@ -23,7 +22,7 @@ class Semantic(Exact):
         self,
         argument: str,
         threshold: float = 0.95,
-        ttl: float | timedelta = 3600,
+        ttl: Seconds | Callable[[Any], Seconds] = 3600,
         embedder: Any = None,
         verify: Callable[[str, str], Any] | None = None,
         shadow: bool = False,
@@ -40,6 +39,10 @@ class Semantic(Exact):
             )
         if argument in self.ignore:
             raise ConfigurationError(f"argument {argument!r} cannot also be in ignore")
+        if self.scope == "global":
+            raise ConfigurationError(
+                "Semantic cannot be global: it stores the texts that were asked"
+            )
         self.argument = argument
         self.threshold = checks.fraction("threshold", threshold)
         self.embedder = as_embedder(embedder)

@@ -28,6 +28,11 @@ class Fleet:
         self._view = View(frozenset(), {}, 0)
         self._started: int | None = None
 
+    @property
+    def is_fresh(self) -> bool:
+        """Whether `view` needs no round trip."""
+        return time.monotonic() < self._view.trusted_until
+
     def view(self) -> View:
         if (now := time.monotonic()) >= self._view.trusted_until:
             disabled, versions = self._server.run(_READ, self._prefix, {})

@@ -11,6 +11,8 @@ FORMAT = "v1"
 STANDALONE_PREFIX = "cache"
 # Holds only the counts of calls that had no tenant. No digest equals it.
 NO_TENANT_ID = "none"
+# Holds the entries with `scope="global"`.
+GLOBAL_ID = "0" * 32
 _SHOWN_NAME_LENGTH = 200
 
 
@@ -26,23 +28,32 @@ class Key(NamedTuple):
     """Names the entry and the flight of a call.
 
     `call` digests tenant, task and arguments, and is what an invalidation names. `variant`
-    digests the version and the value of `vary`.
+    digests the version, the value of `vary`, and whatever else arrives with the call.
     """
 
     namespace: Namespace
     task: str
     call: str
     variant: str = "-"
-    tags: tuple[str, ...] = ()  # digests from `tag_id`; a task's own tag is always among them
+    tags: tuple[str, ...] = ()  # digests from `tag_id`; a task's own tag comes first
+    owner: str | None = None  # the tag of the user who makes the call
+    signature: str | None = None  # see `Plan.signature`
 
     def args(self) -> dict[str, Any]:
-        return {"task": self.task, "call": self.call, "variant": self.variant, "tags": self.tags}
+        return {
+            "task": self.task,
+            "call": self.call,
+            "variant": self.variant,
+            "tags": (*self.tags, self.owner) if self.owner else self.tags,
+            "signature": self.signature,
+        }
 
 
 class Keyspace:
     def __init__(self, prefix: str) -> None:
         self.root = f"{quote(checks.text('prefix', prefix), safe=':')}:{FORMAT}:"
         self.fleet = self.root + "{fleet}:"
+        self.shared = self.by_id(GLOBAL_ID)._replace(name="(global)")
         self.of = lru_cache(maxsize=16_384)(self._of)
 
     def _of(self, tenant: str | None) -> Namespace:

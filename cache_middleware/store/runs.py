@@ -1,47 +1,120 @@
-"""The task body that is running now, for code inside it that wants to count what it spends."""
+"""The body that is running now: what it has read from the cache, and what it has spent."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-from cache_middleware.core import context
+from cache_middleware.core import checks, context
+from cache_middleware.core.outcomes import Uncached
+from cache_middleware.store.keyspace import tag_id
 from cache_middleware.store.store import Store
+from cache_middleware.store.values import Source
+
+# Every hit checks them all, in one script.
+MOST_SOURCES, MOST_TAGS = 256, 256
+_TOO_MANY = Uncached("dependency", f"more than {MOST_SOURCES} calls or {MOST_TAGS} tags")
 
 
 class Host(Protocol):
-    """The cache of the app that a task belongs to."""
+    """The cache that a task or function belongs to."""
 
     @property
     def store(self) -> Store: ...
 
     def tenant(self) -> str | None:
-        """The current tenant, or else the app's default."""
+        """The current tenant, or else the default."""
 
 
-class Run(NamedTuple):
-    task: str
-    host: Host
-    # What a hit on the result will save, by counter. None where no cached task is running.
-    credits: Counter[str] | None
+class Audience(NamedTuple):
+    """Who may see a value. With neither field, everybody may."""
+
+    tenant: str | None = None
+    user: str | None = None
+
+    def may_see(self, other: "Audience") -> bool:
+        """Whether all of this audience may see what is meant for the other."""
+        return other in (self, Audience(), Audience(self.tenant))
+
+
+class Dependency(NamedTuple):
+    """What a cached call's value means for a body that reads it."""
+
+    audience: Audience
+    sources: Sequence[Source] = ()  # its own record comes last, if it has one
+    veto: Uncached | None = None  # why the reader's value must not be stored
+    is_shareable: bool = True  # False if nothing would tell that the value has been invalidated
+    is_entry: bool = False  # its own record is a stored value
+
+
+class Run:
+    """Surrounds a body. That of an uncached task passes what it has read on to its caller's."""
+
+    def __init__(self, task: str, host: Host, *, is_cached: bool = False) -> None:
+        self.task, self.host, self._is_cached = task, host, is_cached
+        self.outer = running.get()
+        # What a hit on the result will save, by counter. None where no cached body is running.
+        inherited = self.outer.credits if self.outer else None
+        self.credits: Counter[str] | None = Counter() if is_cached else inherited
+        self.sources: dict[Source, None] = {}  # in the order of their last reading
+        self.audiences: set[Audience] = set()
+        self.tags: set[str] = set()
+        self.last: Source | None = None  # the entry of the last cached call, if it has one
+        self.veto: Uncached | None = None  # why the result must not be stored
+        self.is_shareable = True
+
+    def __enter__(self) -> "Run":
+        # A mode covers the call itself, but not the calls of its body.
+        self._mode = context.changed(mode=None) if context.current.get().mode else None
+        if self._mode:
+            self._mode.__enter__()
+        self._token = running.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        running.reset(self._token)
+        if self._mode:
+            self._mode.__exit__(None, None, None)
+        if self._is_cached and self.credits and self.outer and self.outer.credits is not None:
+            self.outer.credits.update(self.credits)
+
+    def read(self, dependency: Dependency) -> None:
+        self.last = dependency.sources[-1] if dependency.is_entry else None
+        self.veto = self.veto or dependency.veto
+        self.is_shareable &= dependency.is_shareable
+        if len(self.sources) <= MOST_SOURCES:
+            self.audiences.add(dependency.audience)
+            for source in dependency.sources:
+                self.sources.pop(source, None)
+                self.sources[source] = None
+        if len(self.sources) > MOST_SOURCES:
+            self.veto, self.is_shareable = _TOO_MANY, False
+        if self.outer and not self._is_cached:
+            self.outer.read(dependency)
+
+    def add_tags(self, tags: Sequence[str]) -> None:
+        if len(self.tags) <= MOST_TAGS:
+            self.tags.update(tags)
+        if len(self.tags) > MOST_TAGS:
+            self.veto, self.is_shareable = _TOO_MANY, False
+        if self.outer and not self._is_cached:
+            self.outer.add_tags(tags)
+
+    def refuse_storing(self, why: Uncached) -> None:
+        """Keep the result of this body, and of each around it, from being stored."""
+        self.veto = self.veto or why
+        if self.outer and not self._is_cached:
+            self.outer.refuse_storing(why)
 
 
 running: ContextVar[Run | None] = ContextVar("cache_middleware_run", default=None)
 
 
-def run_body(
-    task: str, host: Host, body: Callable[[], Any], credits: Counter[str] | None = None
-) -> Any:
-    """What the body spends is also spent by the cached task that has called it, if any."""
-    outer = running.get()
-    outer_credits = outer.credits if outer else None
-    token = running.set(Run(task, host, outer_credits if credits is None else credits))
-    try:
-        if context.current.get().mode is None:
-            return body()
-        with context.changed(mode=None):  # it covers this call, but not the calls of its body
-            return body()
-    finally:
-        running.reset(token)
-        if credits and outer_credits is not None:
-            outer_credits.update(credits)
+def depends_on(*tags: str) -> None:
+    """Add tags to the cached call that is running, for what only its body knows.
+
+    Outside a cached call it does nothing.
+    """
+    ids = [tag_id("tag", checks.text("tag", tag)) for tag in tags]
+    if run := running.get():
+        run.add_tags(ids)

@@ -1,17 +1,20 @@
 """Runs scripts in a tenant's namespace, and keeps the fleet's total under its cap."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from cache_middleware.core import checks
 from cache_middleware.core.errors import CacheUnavailableError
+from cache_middleware.keys.digests import short_digest
 from cache_middleware.store.address import Address
 from cache_middleware.store.counter import Counter
 from cache_middleware.store.fleet import Fleet
 from cache_middleware.store.keyspace import Keyspace, Namespace
+from cache_middleware.store.owed import Owed
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.server import KeysToRead, Server
 
@@ -24,6 +27,8 @@ _STALE_CLAIMS_PER_WRITE = 4
 _FLEET_USAGE = Script("store/fleet_usage", when_full=True)
 _TIDY = Script("store/tidy", when_full=True)
 _WOULD_KEEP = Script("store/would_keep")
+
+_stores: "WeakSet[Store]" = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,15 @@ class Meaning(NamedTuple):
         return {"scope": self.scope, "partition": self.partition}
 
 
+class Request(NamedTuple):
+    """A script that is built on lua/namespace.lua, with all that it needs to run."""
+
+    script: Script
+    namespace: Namespace
+    args: dict[str, Any]
+    blobs: tuple[bytes, ...] = ()
+
+
 class Tidied(NamedTuple):
     rows: int
     entries: int
@@ -74,12 +88,26 @@ def new_token() -> str:
     return os.urandom(12).hex()
 
 
+def stores_of(server: str, prefix: str) -> "Iterator[tuple[Store, Namespace]]":
+    """This process's stores that could hold a namespace.
+
+    Another process may know the server under another URL. Only the right one has its serials.
+    """
+    stores = [store for store in list(_stores) if prefix.startswith(store.keyspace.root)]
+    for store in [store for store in stores if store.id == server][:1] or stores:
+        yield store, store.keyspace.by_id(prefix.rpartition("{")[2].removesuffix("}:"))
+
+
 class Store:
     def __init__(self, address: Address, prefix: str, limits: Limits) -> None:
         self.server = Server(address)
+        # Tells servers apart, and holds no password.
+        self.id = short_digest(address.url.rpartition("@")[2].partition("?")[0])[:8]
         self.keyspace = Keyspace(prefix)
         self.limits = limits
         self.fleet = Fleet(self.server, self.keyspace.fleet)
+        self.owed = Owed(self.server.breaker)
+        _stores.add(self)
         self.counter = Counter(self.run, self.server.breaker)
         # The arguments of every script that may keep a value.
         self.quota_args = {
@@ -101,10 +129,32 @@ class Store:
         claim, *reply = self._run(
             script, namespace, args, *blobs, ignore_breaker=ignore_breaker, then=then
         )
+        self.pass_claim_on(namespace, claim)
+        return reply
+
+    def run_many(self, requests: Sequence[Request]) -> list[list[Any]]:
+        """The same for many, in one round trip."""
+        replies = self.server.run_many(
+            [
+                (script, namespace.prefix, self.completed(namespace, args), *blobs)
+                for script, namespace, args, blobs in requests
+            ]
+        )
+        for request, reply in zip(requests, replies, strict=True):
+            self.pass_claim_on(request.namespace, reply.pop(0))
+        return replies
+
+    def completed(self, namespace: Namespace, args: dict[str, Any]) -> dict[str, Any]:
+        """A script's arguments, with those that every script takes."""
+        args["tenant"] = namespace.name
+        if self.limits.keep_after_restart:
+            args["keep_after_restart"] = True
+        return args
+
+    def pass_claim_on(self, namespace: Namespace, claim: int | None) -> None:
         if claim is not None:
             with suppress(CacheUnavailableError):  # the script's work is done; a sweep catches up
                 self._hold_total(self._report(namespace, claim))
-        return reply
 
     def upload(self, namespace: Namespace, token: str, value: bytes, ttl: float) -> Upload:
         if len(value) > self.limits.max_value_bytes:
@@ -119,10 +169,8 @@ class Store:
         self.server.call("SET", f"{namespace.prefix}v:{token}", value, "PX", _UPLOAD_MILLISECONDS)
         return Upload(large=len(value))
 
-    def download(self, namespace: Namespace, token: bytes, value: bytes | int) -> bytes | None:
-        """The bytes behind a reply of `value_of`. None where they have just been dropped."""
-        if isinstance(value, bytes):
-            return value
+    def download(self, namespace: Namespace, token: bytes) -> bytes | None:
+        """A value that is too large to pass through Lua. None if it has just been dropped."""
         large: bytes | None = self.server.call("GET", f"{namespace.prefix}v:{token.decode()}")
         return large
 
@@ -149,9 +197,7 @@ class Store:
         ignore_breaker: bool,
         then: KeysToRead | None = None,
     ) -> list[Any]:
-        args["tenant"] = namespace.name
-        if self.limits.keep_after_restart:
-            args["keep_after_restart"] = True
+        args = self.completed(namespace, args)
         reply: list[Any] = self.server.run(
             script, namespace.prefix, args, *blobs, ignore_breaker=ignore_breaker, then=then
         )

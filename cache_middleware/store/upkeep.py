@@ -3,15 +3,18 @@
 import json
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from cache_middleware.core import checks
-from cache_middleware.store.keyspace import Namespace
+from cache_middleware.store.keyspace import Key, Namespace
 from cache_middleware.store.scripts import Script
-from cache_middleware.store.store import Store, new_token
+from cache_middleware.store.store import Store, new_token, stores_of
+from cache_middleware.store.values import Source
 
 _INVALIDATE_CALL = Script("store/invalidate_call", when_full=True)
 _INVALIDATE_TAG = Script("store/invalidate_tag", when_full=True)
+_DISCARD = Script("store/discard", when_full=True)
 _WEEK = 7 * 86_400
 PURGE_MARK_SECONDS = 120
 
@@ -22,11 +25,32 @@ RECORDS += ["matches:hit", "matches:refusal", "matches:shadow"]
 
 def invalidate_call(store: Store, namespace: Namespace, call: str) -> int:
     """Drop a call's entries and fence its flights. Returns how many entries could still answer."""
-    return _in_steps(store, _INVALIDATE_CALL, namespace, {"call": call})
+    return _in_steps(store, _INVALIDATE_CALL, namespace, {"call": call})[0]
+
+
+def invalidate_key(store: Store, key: Key, signature: str | None) -> int:
+    """The same, and all of the task if code with another signature has named calls of it."""
+    args = {"call": key.call, "signature": signature, "task_tag": key.tags[0]}
+    dropped, [is_mixed] = _in_steps(store, _INVALIDATE_CALL, key.namespace, args)
+    return dropped + (invalidate_tag(store, key.namespace, key.tags[0]) if is_mixed else 0)
+
+
+def drop_soon(store: Store, key: Key, wait: bool = True) -> None:
+    """Invalidate a call whose entry is known to be old: now, or when the server is back."""
+    invalidate = partial(invalidate_call, store, key.namespace, key.call)
+    store.owed.deliver((key.namespace.id, key.call), invalidate, wait=wait)
+
+
+def discard(source: Source) -> None:
+    """Drop the entry that a body has found useless, and those that it was last made from."""
+    for store, namespace in stores_of(source.server, source.prefix):
+        args = {"serial": source.serial}
+        drop = partial(store.run, _DISCARD, namespace, args, ignore_breaker=True)
+        store.owed.deliver(source, drop, wait=False)
 
 
 def invalidate_tag(store: Store, namespace: Namespace, tag: str) -> int:
-    return _in_steps(store, _INVALIDATE_TAG, namespace, {"tag": tag})
+    return _in_steps(store, _INVALIDATE_TAG, namespace, {"tag": tag})[0]
 
 
 def purge(store: Store, namespace: Namespace) -> int:
@@ -67,9 +91,12 @@ def sweep(store: Store, progress: Callable[[list[Namespace]], Iterable[Namespace
     return rows
 
 
-def _in_steps(store: Store, script: Script, namespace: Namespace, args: dict[str, Any]) -> int:
-    total, more = store.run(script, namespace, args | {"first": True}, ignore_breaker=True)
+def _in_steps(
+    store: Store, script: Script, namespace: Namespace, args: dict[str, Any]
+) -> tuple[int, list[Any]]:
+    """How many entries went, and the rest of the last reply."""
+    total, more, *rest = store.run(script, namespace, args | {"first": True}, ignore_breaker=True)
     while more:
-        entries, more = store.run(script, namespace, args, ignore_breaker=True)
+        entries, more, *rest = store.run(script, namespace, args, ignore_breaker=True)
         total += entries
-    return int(total)
+    return total, rest

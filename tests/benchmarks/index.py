@@ -20,12 +20,14 @@ from rich.progress import track
 from rich.table import Table
 
 from cache_middleware import SemanticCache, entailment_verifier, local_embedder
+from cache_middleware.engine.callers import Call
+from cache_middleware.engine.standalone import Reader
 from cache_middleware.keys.digests import digest
 from cache_middleware.semantic.index.codes import Probe
 from cache_middleware.semantic.index.local import mirrors
 from cache_middleware.semantic.index.search import Index
 from cache_middleware.semantic.matching import Matcher
-from cache_middleware.store.entries import put
+from cache_middleware.store.leases import Ending, put
 from tests.benchmarks import corpora
 from worker.local import RedisServer
 
@@ -43,10 +45,13 @@ class Ours:
     def __init__(self, server, corpus):
         self.url, self.client, self.corpus = server.url, server.client(), corpus
         self.cache = SemanticCache(server.url, ttl=86_400, max_bytes=8 * GB, max_total_bytes=8 * GB)
-        self.store = self.cache._store
-        self.key = self.cache._key("", TENANT)
+        self.store = self.cache._cache.store
+        self.key = self.key_of("")
         self.partition = self.cache._query(self.key, "a text").partition
         self.index = Index(self.store)
+
+    def key_of(self, text):
+        return self.cache._admit(Call([text], {}, Reader(), tenant=TENANT)).key
 
     def fill(self, most=None, *, by_meaning=True):
         """Returns the bytes that the server has grown by, for each entry."""
@@ -63,7 +68,11 @@ class Ours:
         def store(at):
             text = texts[at]
             meaning = by_meaning and self.partition.meaning(Probe(text, self.corpus.vectors[at]))
-            put(self.store, self.cache._key(text, TENANT), digest(text), 86_400, meaning or None)
+            put(
+                self.store,
+                self.key_of(text),
+                Ending(digest(text), ttl=86_400, meaning=meaning or None),
+            )
 
         store(0)  # loads the script
         with mock.patch.object(self.store.server, "call", queue):

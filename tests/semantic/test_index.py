@@ -15,8 +15,8 @@ from cache_middleware.semantic.index.local import mirrors
 from cache_middleware.semantic.index.search import Index, Partition, model_id
 from cache_middleware.store import upkeep
 from cache_middleware.store.address import Address
-from cache_middleware.store.entries import put
 from cache_middleware.store.keyspace import Key
+from cache_middleware.store.leases import Ending, put
 from cache_middleware.store.store import Limits, Store
 from tests.topologies.servers import cluster, moving_slot
 from worker.local import wait_until
@@ -32,7 +32,8 @@ class Shelf:
 
     def add(self, text, vector, ttl=60):
         key = Key(self.namespace, "task", digest(self.partition.scope, text))
-        assert put(self.store, key, text, ttl, self.partition.meaning(Probe(text, vector)))
+        meaning = self.partition.meaning(Probe(text, vector))
+        assert put(self.store, key, Ending(text, ttl=ttl, meaning=meaning)).is_entry
 
     def fill(self, vectors, name="filler", ttl=60):
         for at, vector in enumerate(vectors):

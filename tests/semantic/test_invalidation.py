@@ -43,7 +43,7 @@ def test_what_this_process_cannot_judge_goes_whole(ask, make_ask, embedder):
 
 
 def test_a_verifier_that_fails_here_counts_as_vouching(make_ask):
-    ask, doubtful = make_ask(verify=lambda a, b: True), QUESTION.replace("the", "the current")
+    ask, doubtful = make_ask(verify=lambda a, b: True), QUESTION.replace("the", "the exact")
     assert [ask(QUESTION), ask(doubtful), ask(NEAR_MISS)] == [1, 1, 2]
     assert make_ask(verify=lambda a, b: False).invalidate(doubtful) == 0
     assert make_ask(verify=lambda a, b: 1 / 0).invalidate(doubtful) == 1

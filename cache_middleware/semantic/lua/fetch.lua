@@ -1,13 +1,10 @@
--- uses: store/counters
+-- uses: store/answers
 -- Reads the value of an entry that has matched by meaning.
 -- args: serial; task and is_served, to count a hit that no flight will count.
--- Reply: token, value; or nothing where the entry has gone.
+-- Reply: semantic_hit, as in store/lua/answers.lua; or nothing where the entry has gone.
 
-local record = live_entry(args.serial)
-local value = record and value_of(record)
+local entry = live_entry(args.serial)
+local value = entry and value_of(entry)
 if not value then return reply() end
-if args.is_served then
-  touch(record)
-  count('semantic_hit', 1, record.credits)
-end
-return reply(record.token, value)
+if args.is_served then count_use('semantic_hit', entry) end
+return answer('semantic_hit', entry, value)

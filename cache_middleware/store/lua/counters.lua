@@ -36,7 +36,7 @@ local function add(task, counter, amount)
 end
 
 local function add_to_minute(outcome, amount)
-  local columns = {hit = 1, semantic_hit = 2, shared = 3, miss = 4, uncached = 5}
+  local columns = {hit = 1, stale = 1, semantic_hit = 2, shared = 3, miss = 4, uncached = 5}
   local minutes, minute = namespace .. 'minutes', math.floor(now / 60000)
   local slot = minute % 60 * 192
   local function increase()

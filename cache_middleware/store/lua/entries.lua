@@ -4,7 +4,8 @@
 
 -- What a record costs in Redis besides its value, as measured.
 local RECORD_BYTES, TAG_BYTES, MEANING_BYTES = 900, 150, 500
-local SKETCH_BYTES = 36
+local SKETCH_BYTES, SOURCE_BYTES = 36, 20
+local DOWNLOAD_GRACE = 2000  -- for a caller that is about to fetch a large value
 
 local function discard_upload()
   if args.large then call('UNLINK', namespace .. 'v:' .. args.token) end
@@ -19,7 +20,26 @@ end
 
 local function size_of(record)
   local meaning = args.scope and #ARGV[3] + MEANING_BYTES or 0
-  return (args.large or #ARGV[2]) + RECORD_BYTES + TAG_BYTES * #record.tags + meaning
+  local sources = SOURCE_BYTES * (#(args.needs or {}) + 5 * #(args.foreign or {}))
+  return (args.large or #ARGV[2]) + RECORD_BYTES + TAG_BYTES * #record.tags + meaning + sources
+end
+
+-- Gives a flight the tags that its body named, unless one was invalidated while the body ran.
+local function add_late_tags(flight)
+  local tags = args.late_tags or {}
+  for _, tag in ipairs(tags) do
+    if (tonumber(call('HGET', catalog, fence_field(tag))) or 0) > tonumber(flight.serial) then return false end
+  end
+  for _, tag in ipairs(tags) do
+    call('ZADD', namespace .. 't:' .. tag, flight.serial, flight.serial)
+    table.insert(flight.tags, tag)
+  end
+  return true
+end
+
+-- Until when an entry can answer anybody: fresh, stale while it is renewed, or after an error.
+local function useful_until(record)
+  return math.max(record.fresh or 0, record.renewable or 0, record.fallback or 0)
 end
 
 -- Members sort by the stamp of their storing, so the index is also the log that local indexes follow.
@@ -44,17 +64,23 @@ end
 -- Keeps the record as an entry for `ttl`, if any, and at least for `linger`. Returns whether the
 -- tenant is still over its quota.
 local function settle(record, value, size, ttl, linger)
-  record.token, record.size, record.expires = args.token, size, now + math.max(ttl, linger)
+  local pointers = namespace .. 'c:' .. record.call
+  record.token, record.size = args.token, size
+  record.needs, record.foreign, record.last = args.needs, args.foreign, args.last
   if value then call('SET', namespace .. 'v:' .. record.token, value) else record.large = true end
   if ttl > 0 then
-    local pointers = namespace .. 'c:' .. record.call
     local previous = call('HGET', pointers, record.variant)
     if previous then drop(previous) end
-    record.fresh = now + ttl
+    record.fresh, record.is_read = now + ttl, nil
+    record.renewable = args.stale_while_refresh and record.fresh + args.stale_while_refresh
+    record.fallback = args.stale_if_error and record.fresh + args.stale_if_error
     call('HSET', pointers, record.variant, record.serial)
     call('HINCRBY', catalog, 'entries', 1)
     if args.scope then index_by_meaning(record) end
+  elseif record.is_read then
+    call('HSET', pointers, 'o:' .. record.serial, record.serial)
   end
+  record.expires = math.max(useful_until(record), now + linger)
   call('HINCRBY', catalog, 'bytes', digits(size))
   call('ZADD', lru, digits(math.max(micros, valid_from)), record.serial)
   schedule(record)

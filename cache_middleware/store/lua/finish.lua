@@ -1,62 +1,93 @@
 -- uses: store/leases
 -- Ends a flight. Its value becomes an entry, an outcome for its followers, both or neither.
--- args: the key; serial, token; ttl, linger, credits, limits; large; refresh;
---   kind: nil for a value, else error | direct_error | rerun | abandoned;
---   refusal, why the client keeps no value; source, the entry that matched by meaning.
--- ARGV[2]: the value.  Reply: followers to wake, the refusal, whether still over the quota.
+-- It is safe to send twice.
+-- args: the key; serial, token; linger, limits; large; refresh, renew;
+--   refusal, why the client keeps no value; the rest as in `Ending` of store/leases.py.
+-- ARGV[2]: the value.
+-- Reply: followers to wake, the refusal, whether still over the quota, and what is left of the
+--   flight for a cached body to depend on: entry | outcome | nil.
 
-local flight = held_flight()
-local kind, refused, credits, is_over = args.kind, args.refusal, args.credits, false
+local READ_LINGER = 600000  -- how long a cached body may go on after it has read an unstored value
+
+local function what_is_left(record)
+  return record and (record.fresh and 'entry' or record.is_read and 'outcome') or false
+end
+
+local previous = read_record(args.serial)
+if previous and previous.size and previous.token == args.token then
+  return reply(previous.followers or 0, false, 0, what_is_left(previous))
+end
+
+-- A leader that has lost its lease may still store its value, until its successor has.
+local flight = open_flight(args.serial)
+local kind, refused, credits = args.kind, args.refusal, args.credits
+if flight and flight.token ~= args.token and (kind or refused or args.ttl == 0) then flight = nil end
 local followers = flight and flight.followers or 0
 if flight and flight.is_enlisted then  -- only a flight carries the tag of its scope
   call('ZREM', namespace .. 't:' .. table.remove(flight.tags), flight.serial)
 end
 
-if args.source then
-  local source = live_entry(args.source)
-  if source then
-    touch(source)
-    credits = source.credits
-  else
-    kind = 'abandoned'  -- invalidated since it was read, perhaps before a follower's call
+local source = args.source and live_entry(args.source)
+if source then
+  touch(source)
+  credits = source.credits
+elseif args.source then
+  kind = 'abandoned'  -- invalidated since it was read, perhaps before a follower's call
+end
+
+local old_entry = flight and (args.refresh or args.renew)
+  and read_record(call('HGET', namespace .. 'c:' .. args.call, args.variant))
+if old_entry and args.refresh and not kind then
+  drop(old_entry.serial)  -- it is out of date, even if the new value cannot be kept
+elseif old_entry and args.renew then
+  back_off_renewal(old_entry)
+end
+
+local ttl, record, is_over = args.ttl, nil, false
+if flight and kind ~= 'abandoned' then
+  local sources_last = lifetime_of_sources()
+  local is_current = sources_last and add_late_tags(flight)
+  if is_current then
+    ttl = math.min(ttl, sources_last)
+  else  -- its followers run by themselves, and a body that has read it is out of date too
+    kind, ttl, flight.is_read, args.needs, args.foreign = 'rerun', 0, nil, nil, nil
+  end
+  if ttl > 0 or followers > 0 or flight.is_read then
+    record = {serial = flight.serial, task = args.task, call = args.call, variant = args.variant,
+      tags = flight.tags, followers = flight.followers, is_read = flight.is_read}
   end
 end
 
--- Even if the new value cannot be kept, the old one is now known to be out of date.
-if args.refresh and flight and not kind then
-  local replaced = call('HGET', namespace .. 'c:' .. args.call, args.variant)
-  if replaced then drop(replaced) end
-end
+local is_wanted = record and kind ~= 'rerun' and (ttl > 0 or followers > 0)
+refused = is_wanted and (refused or refusal(size_of(record))) or nil
+if refused or not is_wanted then discard_upload() end
+if refused and followers == 0 and not record.is_read then record = nil end
 
-local is_kept = flight and kind ~= 'abandoned' and (args.ttl > 0 or followers > 0)
-if is_kept and not refused then refused = refusal(size_of(flight)) end
-if not is_kept or refused then discard_upload() end
-
-if is_kept and (followers > 0 or not refused) then
-  local record = {serial = flight.serial, task = args.task, call = args.call, variant = args.variant, tags = flight.tags}
+if record then
   unpoint(flight, 'f:' .. flight.variant)
   call('ZREM', flights, flight.serial)
-  record.followers = flight.followers
-  if refused then
+  local linger = math.max(followers > 0 and args.linger or 0, record.is_read and READ_LINGER or 0)
+  if refused or not is_wanted then
     record.kind = 'rerun'
-    is_over = settle(record, '', RECORD_BYTES, 0, args.linger)
+    is_over = settle(record, '', RECORD_BYTES, 0, linger)
   else
     record.kind, record.credits = kind, credits
-    is_over = settle(record, not args.large and ARGV[2], size_of(record), args.ttl, record.followers and args.linger or 0)
+    is_over = settle(record, not args.large and ARGV[2], size_of(record), ttl, linger)
   end
-else
-  local record = read_record(args.serial)
-  if record and not record.size and record.token == args.token then drop(args.serial) end
+elseif previous and not previous.size and previous.token == args.token then
+  if flight and args.late_tags then write_record(flight, now + 1) end  -- so that its late tags go with it
+  drop(args.serial)
 end
 
--- Only a value that somebody wanted kept is missed.
-if not is_kept or args.kind or args.source then refused = nil end
+if args.kind or args.source then refused = nil end  -- only a value can be missed
 if not flight and is_purged() then args.quiet = true end
-if args.source then
+if args.renew then
+  if not args.quiet then add(args.task, 'renewals', 1) end
+elseif args.source then
   count('semantic_hit', 1, credits)
 elseif refused then
   count('uncached', 1, nil, refused)
 else
   count('miss', 1)
 end
-return reply(followers, refused or false, is_over and 1 or 0)
+return reply(followers, refused or false, is_over and 1 or 0, what_is_left(record))

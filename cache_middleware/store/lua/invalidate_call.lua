@@ -1,6 +1,8 @@
 -- uses: store/records
 -- One step of dropping a call's entries and flights, under every version and `vary` value.
--- args: call.  Reply: live entries dropped, whether more is left.
+-- args: call; signature and task_tag, where the call's name depends on the task's parameters.
+-- Reply: live entries dropped, whether more is left, and whether code with another signature has
+--   records of the task, among which this call cannot be named.
 
 local pointers = namespace .. 'c:' .. args.call
 local fields = call('HRANDFIELD', pointers, BATCH_RECORDS, 'WITHVALUES')
@@ -9,4 +11,6 @@ for index = 1, #fields, 2 do
   drop(fields[index + 1])
   call('HDEL', pointers, fields[index])
 end
-return reply(dropped.entries, call('EXISTS', pointers))
+local signature = args.signature and call('HGET', catalog, 'sig:' .. args.task_tag)
+local is_mixed = signature and signature ~= args.signature
+return reply(dropped.entries, call('EXISTS', pointers), is_mixed and 1 or 0)

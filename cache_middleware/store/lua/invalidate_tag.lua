@@ -4,6 +4,12 @@
 -- args: tag, first.  Reply: live entries dropped, whether more is left.
 
 local tag = namespace .. 't:' .. args.tag
+if args.first then
+  call('HDEL', catalog, 'sig:' .. args.tag)
+  if call('EXISTS', flights, catalog) == 2 then  -- a running body may yet name the tag
+    call('HSET', catalog, fence_field(args.tag), digits(next_serial()))
+  end
+end
 if args.first and call('EXISTS', tag) == 1 then
   call('ZADD', tag, 'GT', digits(next_serial()), 'fence')
   keep_catalog(now + LAPSE_GRACE)

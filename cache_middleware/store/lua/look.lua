@@ -1,66 +1,121 @@
--- uses: store/hit store/leases
--- The one step in front of every call: hit, follow or lead.
--- args: the key (task, call, variant, tags); the caller (id, attempt, can_retry, ancestors);
---   waited, the flight that it has followed; follow, and token with lease: what it may do;
---   refresh; distrust, a record whose value it could not read, and the outcome to take back.
--- Reply: hit | shared | error, serial, token, value
---        follow, serial, whether in back-off, age in ms
---        taken
+-- uses: store/answers store/leases
+-- The one step in front of every call: hit, follow or lead. It is safe to send twice.
+-- args: the key (task, call, variant, tags, signature);
+--   what the caller may do: follow; token, with lease, patience and has_limit, to lead;
+--   who it is: id, attempt, can_retry, ancestors, is_read, counts_misses;
+--   refresh or renew; waited, term, leaders and after: see `Ticket` in store/flights.py;
+--   prepared: {an entry's token, a key, its expiry}. If that entry answers, ARGV[2] is stored
+--     under the key in place of a reply with the value, which saves a task's result a round trip.
+-- Reply: hit | shared | stale, then as in answers.lua
+--        follow, serial, term, leaders, after, whether in back-off, age in ms
 --        lead, serial
---        miss | rerun | own_key
+--        prepared | miss | rerun | own_key
 
-if args.distrust then
-  local record = drop(args.distrust)
-  if args.take_back then count(args.take_back, -1, record and record.credits) end
+local MOST_LEADERS = 2  -- a follower waits for a leader and one successor, then runs by itself
+
+local pointers = namespace .. 'c:' .. args.call
+local serials = call('HMGET', pointers, args.variant, 'f:' .. args.variant)
+
+-- refresh() accepts only a run that began after it was called.
+local function is_new_enough(record)
+  return not args.refresh or (args.after and tonumber(record.serial) > tonumber(args.after))
 end
 
+-- 1. The outcome of the flight that the caller has followed.
 local outcome = args.waited and outcome_of(args.waited)
-if outcome and not (outcome.kind == 'direct_error' and args.can_retry) then
+if outcome then
   local value = value_of(outcome)
   served(outcome, 1)
-  if outcome.kind == 'rerun' then return reply('rerun') end
-  if value and outcome.kind then return reply('error', outcome.serial, outcome.token, value) end
-  if value then
-    count('shared', 1, outcome.credits)
-    return reply('shared', outcome.serial, outcome.token, value)
+  if is_new_enough(outcome) and not (outcome.kind == 'direct_error' and args.can_retry) then
+    if outcome.kind == 'rerun' then return reply('rerun') end
+    if value then
+      count_use('shared', outcome)
+      return answer('shared', outcome, value)
+    end
   end
 end
 
-answer = not is_newcomer and hit()
-if answer then return answer end
+-- 2. An entry.
+local entry = stored_entry(serials[1])
+local is_fresh = entry and entry.fresh > now
+if is_fresh and is_new_enough(entry) and not args.renew then
+  local is_prepared = args.prepared and args.prepared[1] == entry.token and not entry.foreign
+  local value = is_prepared or value_of(entry)
+  if value then
+    local how = args.waited and 'shared' or 'hit'
+    count_use(how, entry)
+    if not is_prepared then return answer(how, entry, value) end
+    redis.call('SET', args.prepared[2], ARGV[2], unpack(args.prepared[3]))
+    return reply('prepared')
+  end
+end
+
+local flight = open_flight(serials[2])
+if flight and args.token and flight.token == args.token then return reply('lead', flight.serial) end
+
+-- 3. A stale entry. The caller that finds no renewal under way or held back starts one.
+local is_renewable = entry and not is_fresh and (entry.renewable or 0) > now
+local stale_value = is_renewable and not (args.refresh or args.renew) and value_of(entry)
+if stale_value then
+  local should_renew = not (flight and is_running(flight)) and (entry.renew_at or 0) <= now
+  if should_renew then
+    entry.renewals = (entry.renewals or 0) + 1
+    back_off_renewal(entry)
+  end
+  count_use('stale', entry)
+  return answer('stale', entry, stale_value, should_renew)
+end
 if args.counts_misses then count('miss', 1) end
 
-local flight = read_record(serials[2])
-if flight then
-  local is_own_retry = args.id and flight.leader == args.id and args.attempt > flight.attempt
-  if flight.size or not is_vouched_for(flight) or (args.refresh and not is_own_retry) then
-    drop(flight.serial)
-    flight = nil
-  elseif flight.expires > now and not is_own_retry then
+-- 4. A flight to follow.
+local is_own_retry = flight and args.id and flight.leader == args.id and args.attempt > flight.attempt
+if flight and not is_own_retry then
+  local is_own_run = false
+  for _, serial in ipairs(args.ancestors or {}) do is_own_run = is_own_run or serial == flight.serial end
+  local is_followed = args.waited == flight.serial
+  local is_behind = args.refresh and not is_new_enough(flight)
+
+  if args.refresh and (is_own_run or not flight.is_refresh or (is_behind and not is_running(flight))) then
+    flight = nil  -- overtaken
+  elseif is_running(flight) then
     if not args.follow then return reply('miss') end
-    for _, serial in ipairs(args.ancestors or {}) do
-      if serial == flight.serial then return reply('own_key') end
-    end
-    if args.waited ~= flight.serial then
+    if is_own_run then return reply('own_key') end
+    local term, leaders = flight.term or 0, args.leaders or 0
+    if not (is_behind or (is_followed and args.term == term)) then leaders = leaders + 1 end
+    if leaders > MOST_LEADERS then return reply('rerun') end
+    if not is_followed then
       flight.followers = (flight.followers or 0) + 1
+      flight.is_read = flight.is_read or args.is_read
       extend(flight, 0)
     end
-    return reply('follow', flight.serial, flight.backing_off and 1 or 0, now - flight.serial / 1000)
+    return reply('follow', flight.serial, term, leaders, is_behind and flight.serial or args.after or false,
+      flight.backing_off and 1 or 0, now - flight.serial / 1000)
+  elseif is_followed and flight.has_limit and is_overdue(flight) then
+    return reply('rerun')  -- a successor would meet the same time limit
   end
 end
-if not args.token then return reply('miss') end
+if not args.token or (args.renew and not is_own_retry and (is_fresh or not entry)) then
+  return reply('miss')
+end
 
-if flight then  -- taking over keeps the serial, and with it the followers
+-- 5. Lead. Taking a flight over keeps its serial, and with it its followers.
+if flight then
+  if not is_own_retry then flight.term = (flight.term or 0) + 1 end
   if args.waited == flight.serial and flight.followers then
     flight.followers = flight.followers > 1 and flight.followers - 1 or nil
   end
 else
+  local previous = read_record(serials[2])
+  if previous and not previous.size then drop(previous.serial) end
   drop_up_to(flights, now - LAPSE_GRACE, 4)
   flight = new_record()
+  flight.is_refresh = args.refresh
   call('HSET', pointers, 'f:' .. args.variant, flight.serial)
   if not args.quiet and call('EXISTS', stats) == 0 then keep_stats() end  -- lists its tenant
 end
 flight.token, flight.leader, flight.attempt = args.token, args.id, args.attempt
+flight.deadline, flight.has_limit = now + args.patience, args.has_limit
+flight.is_read = flight.is_read or args.is_read
 flight.expires, flight.backing_off = nil, nil
 extend(flight, now + args.lease)
 return reply('lead', flight.serial)

@@ -1,11 +1,14 @@
 -- uses: store/base
--- One tenant's keys, below the prefix in KEYS[1].
+-- One tenant's keys, below the prefix in KEYS[1], and reading its records.
 --
---   book       hash    server, valid_from, last, bytes, entries, claimed; and serial -> record
---   c:<call>   hash    variant -> serial of its entry; f:<variant> -> serial of its flight
+--   book       hash    the catalog: serial -> record; and server, floor, last, bytes, entries,
+--                      claimed, sig:<task's tag>, fence:<start of a tag>
+--   c:<call>   hash    variant -> serial of its entry; f:<variant> -> serial of its flight;
+--                      o:<serial> -> serial of an outcome that a cached body has read
 --   v:<token>  string  a record's value
 --   t:<tag>    zset    serials that carry the tag; `fence` while it is being invalidated
 --   e:<serial> string  an entry's vector and text, if it can be found by meaning
+--   q:<serial>         the match records that quote the entry
 --   m:<scope>  zset    such entries, by name: partition, stamp of its storing, serial, sketch
 --   lru        zset    serial by last use
 --   expiry     zset    serial by expiry
@@ -14,8 +17,8 @@
 --   stats, minutes, recent: see counters.lua;  matches:<kind>: see semantic/lua/record.lua
 --
 -- A record describes a flight, and then the entry or outcome that it left. Its serial is the
--- microsecond at which it began. A record counts only while everything that could have ended it
--- vouches for it, so a lost key gives a miss and never a stale hit.
+-- microsecond at which it began. A record counts only while the catalog, each of its tags and
+-- each record that it was made from vouch for it, so a lost key gives a miss, never a stale hit.
 
 local namespace = KEYS[1]
 local catalog, lru, expiry, flights = namespace .. 'book', namespace .. 'lru', namespace .. 'expiry', namespace .. 'flights'
@@ -34,7 +37,7 @@ local function server_id()
   return info:sub(at + 1, at + 40)
 end
 
--- Rows below the valid_from are dead. It is nil where all are.
+-- Records below the valid_from are dead. It is nil where all are.
 local valid_from, valid_from_is_known
 local function read_valid_from()
   if not valid_from_is_known then
@@ -53,8 +56,8 @@ local function read_record(serial)
   end
 end
 
--- Whether no restart, purge or invalidation has ended a record.
-local function is_vouched_for(record)
+-- Whether no restart, purge or invalidation of its own tags has ended a record.
+local function is_listed(record)
   local serial = tonumber(record.serial)
   if not read_valid_from() or serial < valid_from then return false end
   for _, tag in ipairs(record.tags) do
@@ -64,10 +67,38 @@ local function is_vouched_for(record)
   return true
 end
 
--- The record, if it is an entry that may answer a new call.
-local function live_entry(serial)
+-- When the first of these records stops being fresh. It is nil if one has been dropped.
+local function fresh_until(serials)
+  local moment = math.huge
+  for _, serial in ipairs(serials) do
+    local source = read_record(serial)
+    if not (source and source.expires > now and is_listed(source)) then return nil end
+    moment = math.min(moment, source.fresh or 0)
+  end
+  return moment
+end
+
+-- How many ms a value that was made from args.needs may be kept, or nil if it is out of date.
+local function lifetime_of_sources()
+  local moment = fresh_until(args.needs or {})
+  return moment and math.max(moment - now, 0)
+end
+
+-- `needs` lists the records that it was made from, to any depth.
+local function is_vouched_for(record)
+  return is_listed(record) and (not record.needs or fresh_until(record.needs) ~= nil)
+end
+
+-- The record, if it is an entry, fresh or stale.
+local function stored_entry(serial)
   local record = read_record(serial)
-  return record and record.fresh and record.fresh > now and is_vouched_for(record) and record or nil
+  return record and record.fresh and record.expires > now and is_vouched_for(record) and record or nil
+end
+
+-- The record, if it is an entry that is fresh.
+local function live_entry(serial)
+  local entry = stored_entry(serial)
+  return entry and entry.fresh > now and entry or nil
 end
 
 -- A record's value; true where it is too large to pass through Lua and the client must fetch it.
@@ -77,6 +108,9 @@ local function value_of(record)
   return call('GET', key)
 end
 
+-- Marks an entry as just used, and with it those that it cannot outlive.
 local function touch(record)
-  call('ZADD', lru, 'XX', digits(math.max(micros, valid_from)), record.serial)
+  local moment = digits(math.max(micros, valid_from))
+  call('ZADD', lru, 'XX', moment, record.serial)
+  for _, serial in ipairs(record.needs or {}) do call('ZADD', lru, 'XX', moment, serial) end
 end

@@ -1,11 +1,14 @@
--- uses: store/leases
--- What has become of a flight, for those who wait outside the cache. It changes nothing.
--- args: call, variant; serial; want_value.  Reply: running | value, token, value | over
+-- uses: store/answers store/leases
+-- What has become of a flight, for those who wait for it. It changes nothing.
+-- args: call, variant; serial; want_value.
+-- Reply: running, whether in back-off, the leader's task id | shared, as in answers.lua | over
 
-local record = read_record(args.serial)
-if record and not record.size and record.expires > now and is_vouched_for(record) then return reply('running') end
+local flight = open_flight(args.serial)
+if flight and is_running(flight) then
+  return reply('running', flight.backing_off and 1 or 0, flight.leader or false)
+end
 
-record = args.want_value and outcome_of(args.serial)
-local value = record and not record.kind and value_of(record)
-if value then return reply('value', record.token, value) end
+local outcome = args.want_value and outcome_of(args.serial)
+local value = outcome and not outcome.kind and value_of(outcome)
+if value then return answer('shared', outcome, value) end
 return reply('over')

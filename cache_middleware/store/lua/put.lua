@@ -1,12 +1,18 @@
 -- uses: store/entries
--- Stores an entry that no flight produced.
--- args: the key; token, ttl, large, limits.  ARGV[2]: the value.
--- Reply: the refusal, whether still over the quota.
+-- Stores an entry that no flight has led to. It is safe to send twice.
+-- args: the key; token, large, limits; the rest as in `Ending` of store/leases.py.
+-- ARGV[2]: the value.  Reply: the refusal, whether still over the quota, the entry's serial.
 
-local refused = refusal(size_of(args))
+local previous = read_record(call('HGET', namespace .. 'c:' .. args.call, args.variant))
+if previous and previous.token == args.token then return reply(false, 0, previous.serial) end
+
+local ttl = math.min(args.ttl, lifetime_of_sources() or 0)
+local refused = ttl == 0 and 'dependency' or refusal(size_of(args))
 if refused then
   discard_upload()
-  return reply(refused, 0)
+  return reply(refused, 0, false)
 end
 local record = new_record()
-return reply(false, settle(record, not args.large and ARGV[2], size_of(record), args.ttl, 0) and 1 or 0)
+record.kind, record.credits = args.kind, args.credits
+local is_over = settle(record, not args.large and ARGV[2], size_of(record), ttl, 0)
+return reply(false, is_over and 1 or 0, record.serial)

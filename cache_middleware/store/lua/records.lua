@@ -26,8 +26,21 @@ local function raise_valid_from()
   keep_catalog(now + LAPSE_GRACE)
 end
 
+-- Notes which signature names a task's calls; `*` once there are several. See invalidate_call.lua.
+local function note_signature()
+  local field = 'sig:' .. args.tags[1]
+  local known = call('HGET', catalog, field)
+  if known ~= args.signature then call('HSET', catalog, field, known and '*' or args.signature) end
+end
+
+-- The catalog's field for when a tag was last invalidated. Tags share 4,096 of them.
+local function fence_field(tag)
+  return 'fence:' .. tag:sub(1, 3)
+end
+
 local function new_record()
   if not read_valid_from() then raise_valid_from() end
+  if args.signature then note_signature() end
   local serial = digits(next_serial())
   for _, tag in ipairs(args.tags) do call('ZADD', namespace .. 't:' .. tag, serial, serial) end
   return {serial = serial, task = args.task, call = args.call, variant = args.variant, tags = args.tags}
@@ -59,6 +72,7 @@ end
 local function drop(serial)
   local record = read_record(serial)
   dropped.records = dropped.records + 1
+  call('UNLINK', namespace .. 'q:' .. serial)
   call('ZREM', lru, serial)
   call('ZREM', expiry, serial)
   if not (record and record.size) then call('ZREM', flights, serial) end
@@ -77,6 +91,7 @@ local function drop(serial)
   end
   call('HINCRBY', catalog, 'bytes', digits(-record.size))
   dropped.bytes = dropped.bytes + record.size
+  if record.is_read then unpoint(record, 'o:' .. serial) end
   if record.fresh then
     unpoint(record, record.variant)
     call('HINCRBY', catalog, 'entries', -1)

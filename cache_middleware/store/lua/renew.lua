@@ -1,9 +1,16 @@
 -- uses: store/leases
--- Extends a lease. With args.back_off, it must last until the leader's retry is due.
--- args: serial, token, lease, back_off.  Reply: whether the lease is still held.
+-- Extends leases. A lease that has lapsed is extended too, if no successor has taken it.
+-- args: leases, each {serial, token, ms}; back_off, ms until the leader's retry is due.
+-- Reply: for each, whether it is still held.
 
-local flight = held_flight()
-if not flight then return reply(0) end
-flight.backing_off = flight.backing_off or args.back_off ~= nil
-extend(flight, now + args.lease + (args.back_off or 0))
-return reply(1)
+local held = {}
+for index, lease in ipairs(args.leases) do
+  local flight = open_flight(lease[1])
+  held[index] = flight and flight.token == lease[2] and 1 or 0
+  if held[index] == 1 then
+    local ends = now + lease[3] + (args.back_off or 0)
+    if args.back_off then flight.backing_off, flight.deadline, flight.has_limit = true, ends, nil end
+    extend(flight, ends)
+  end
+end
+return reply(held)

@@ -9,7 +9,7 @@ local has_catalog = call('EXISTS', catalog) == 1
 if has_catalog and (args.purge == 'first' or not read_valid_from()) then raise_valid_from() end
 
 local max_bytes, max_entries = read_quota()
-local more = drop_up_to(expiry, now) or drop_up_to(flights, args.purge and NEVER or now)
+local more = drop_up_to(expiry, now) or drop_up_to(flights, args.purge and NEVER or now - LAPSE_GRACE)
   or (has_catalog and drop_up_to(lru, valid_from - 1))
   or evict_down_to(math.min(max_bytes, args.down_to or math.huge), max_entries)
 

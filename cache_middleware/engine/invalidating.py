@@ -1,0 +1,37 @@
+"""Drops whatever would answer one call."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from cache_middleware.core.codec import EncodingError
+from cache_middleware.core.errors import NoTenantError
+from cache_middleware.engine.pipeline import Pipeline
+from cache_middleware.store import upkeep
+from cache_middleware.store.keyspace import Key
+
+Form = tuple[Sequence[Any], Mapping[str, Any]]
+
+
+def invalidate(pipeline: Pipeline, forms: Iterable[Form]) -> int:
+    """`forms` has the call's arguments in each form that a body could receive them.
+
+    It reaches every version, user, header and `vary` value. Raises CacheUnavailableError.
+    """
+    plan, host = pipeline.plan, pipeline.host
+    bound = [plan.parameters.bind(*form) for form in forms]
+    if host.settings.address is None:
+        return 0
+    store, tenant = host.store, None
+    if plan.policy.scope != "global" and (tenant := host.tenant()) is None:
+        raise NoTenantError
+    namespace = store.keyspace.shared if tenant is None else store.keyspace.of(tenant)
+    calls = {}
+    for passed in bound:
+        with suppress(EncodingError):  # in this form it has never been cached
+            calls[plan.digest(tenant, passed)] = passed
+    keys = (Key(namespace, plan.task, call, "", (plan.task_tag,)) for call in calls)
+    dropped = sum(upkeep.invalidate_key(store, key, plan.signature) for key in keys)
+    if pipeline.semantic:
+        dropped += pipeline.semantic.invalidate(tenant, list(calls.values()))
+    return dropped

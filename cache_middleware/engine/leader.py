@@ -1,0 +1,135 @@
+"""What a call does once it leads a flight: look by meaning, run its body, and end the flight."""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from cache_middleware.core import context
+from cache_middleware.core.outcomes import Outcome, Uncached
+from cache_middleware.core.reasons import warn_uncached
+from cache_middleware.engine.admission import Admitted, admit, own_audience
+from cache_middleware.engine.callers import Call
+from cache_middleware.engine.drivers import Driver
+from cache_middleware.engine.endings import decide
+from cache_middleware.engine.plan import Plan
+from cache_middleware.engine.results import Result, dependency_on, veto_of
+from cache_middleware.semantic.policy import Semantic
+from cache_middleware.store.leases import Ended, Ending, Lease, put
+from cache_middleware.store.runs import Dependency, Host, Run
+from cache_middleware.store.values import Source
+from cache_middleware.store.watcher import watcher
+
+if TYPE_CHECKING:
+    from cache_middleware.semantic.layer import Search, SemanticLayer
+
+
+class Leader:
+    """Every way out of `lead` ends the flight or lets its lease lapse.
+
+    `semantic` gives the semantic layer, whose first use imports too much for an event loop.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        host: Host,
+        semantic: "Callable[[], SemanticLayer | None]",
+        call: Call,
+        admitted: Admitted,
+        lease: Lease,
+    ) -> None:
+        self._plan, self._host, self._semantic = plan, host, semantic
+        self._call, self._admitted, self._lease = call, admitted, lease
+        self._search: Search | None = None
+
+    async def lead(self, driver: Driver) -> Result:
+        try:
+            is_semantic = isinstance(self._plan.policy, Semantic)
+            if is_semantic and (match := await driver.work(self._match)):
+                return match
+            started = time.perf_counter()
+            run = Run(self._plan.task, self._host, is_cached=True)
+            with context.leading(self._lease.serial), run:
+                value, error = await driver.run(self._run_body)
+            assert run.credits is not None  # the run is cached
+            run.credits["saved_micros"] = round((time.perf_counter() - started) * 1e6)
+        except GeneratorExit:  # nothing more may be awaited
+            self._lease.let_lapse()
+            raise
+        except BaseException as interruption:
+            await driver.work(self._give_up, interruption)
+            raise
+        return await driver.work(self._finish, run, value, error)
+
+    def _run_body(self) -> Any:
+        call = self._call
+        assert call.body  # or it could not lead
+        call.caller.before_run(self._lease.flight)
+        return call.body(*call.args, **call.kwargs)
+
+    def _match(self) -> Result | None:
+        """A match is never stored again: it would drift, and outlive its source."""
+        key, passed, _, audience, _ = self._admitted
+        must_run, semantic = self._call.mode is not None, self._semantic()
+        assert semantic  # the policy is Semantic
+        self._search = semantic.search(audience.tenant, passed, key, self._lease.serial, must_run)
+        if (match := self._search.match) is None or match.stored is None:
+            return None
+        dependency = dependency_on(match.stored, self._host.store, self._admitted, self._plan)
+        self._end(Ending(match.value, source=match.stored.serial, sources=dependency.sources))
+        return Result(
+            Outcome.SEMANTIC_HIT, match.value, key=key, dependency=dependency, stored=match.stored
+        )
+
+    def _finish(self, run: Run, value: Any, error: BaseException | None) -> Result:
+        plan, admitted, caller = self._plan, self._admitted, self._call.caller
+        key, own = admitted.key, own_audience(self._host, self._call)
+        try:
+            if (delay := caller.retry_delay(error)) is not None:
+                self._lease.back_off(delay)
+                return Result(Outcome.MISS, value, error, key=key)
+            ending, problem, private = decide(plan, admitted, caller, own, run, value, error)
+            if self._search and (semantic := self._semantic()):
+                ending = semantic.conclude(self._search, ending)
+            ended = self._end(ending)
+        except BaseException as interruption:  # a time limit can strike while a value is encoded
+            self._give_up(interruption)
+            raise
+        if problem:
+            self._host.store.counter.note(key.namespace, key.task, *problem)
+        uncached, sources = ended.uncached, [*ending.sources]
+        if private and ended.serial:
+            marker = Source.of(self._host.store, key, ended.serial)
+            sources = [marker, *private.sources]
+            admitted, ended = self._store_privately(marker, private._replace(sources=sources))
+        if ended.serial:
+            sources.append(Source.of(self._host.store, admitted.key, ended.serial))
+        is_shareable = bool(ended.serial) and ending.kind != "rerun"
+        veto, is_entry = veto_of(plan, is_fresh=ended.is_entry), ended.is_entry and error is None
+        dependency = Dependency(admitted.audience, sources, veto, is_shareable, is_entry)
+        outcome = Outcome.UNCACHED if uncached else Outcome.MISS
+        return Result(outcome, value, error, uncached, key, dependency)
+
+    def _store_privately(self, marker: Source, ending: Ending) -> tuple[Admitted, Ended]:
+        admitted = admit(self._plan, self._host, self._call, marker)
+        if isinstance(admitted, Uncached):
+            return self._admitted, Ended()
+        return admitted, put(self._host.store, admitted.key, ending)
+
+    def _give_up(self, interruption: BaseException) -> None:
+        self._lease.let_lapse()  # first, in case the rest is interrupted too
+        self._end(Ending(kind=self._call.caller.own_fate(interruption) or "abandoned"))
+
+    def _end(self, ending: Ending) -> Ended:
+        call, key = self._call, self._admitted.key
+        mode = {call.mode: True} if call.mode else {}
+        ended = self._lease.end(ending, place=call.caller.place, **mode)
+        if ended.followers:
+            watcher.look_now()
+            call.caller.wake(self._lease.flight)
+        if ended.uncached:
+            warn_uncached(key.task, *ended.uncached)
+            if ended.uncached.reason == "unavailable":  # the script counts the other reasons
+                counter = self._host.store.counter
+                counter.count(key.namespace, key.task, "uncached", reason="unavailable")
+        return ended

@@ -1,0 +1,155 @@
+"""The one step in front of every call, and what a follower can learn of its flight."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from cache_middleware.core.outcomes import Outcome, Uncached
+from cache_middleware.store.keyspace import Key
+from cache_middleware.store.scripts import Script
+from cache_middleware.store.store import Request, Store, new_token, to_ms
+from cache_middleware.store.values import Stored
+
+_LOOK = Script("store/look")
+_PEEK = Script("store/peek", when_full=True)
+_SERVED = Script("store/served", when_full=True)
+_FALL_BACK = Script("store/fall_back", when_full=True)
+
+_REASONS = {b"rerun": Uncached("unshared"), b"own_key": Uncached("own_key")}
+
+
+class Ticket(NamedTuple):
+    """What a follower remembers from one look to the next. As text it can travel in a message."""
+
+    serial: str  # of the flight that it follows
+    term: int = 0  # which of that flight's leaders
+    leaders: int = 1  # how many it has waited for
+    after: str = ""  # for refresh(): the flight that was under way before the call
+
+    def __str__(self) -> str:
+        return ":".join(map(str, self))
+
+    @classmethod
+    def parse(cls, text: object) -> "Ticket | None":
+        """A bare serial is a ticket too."""
+        match str(text).split(":"):
+            case [serial] if serial.isdecimal():
+                return cls(serial)
+            case [serial, term, leaders, after] if (serial + term + leaders + after).isdecimal():
+                return cls(serial, int(term or 0), int(leaders or 0), after)
+        return None
+
+
+class Flight(NamedTuple):
+    """A run that is under way elsewhere."""
+
+    key: Key
+    ticket: Ticket
+    is_backing_off: bool = False
+    age: float = 0
+    leader: str | None = None  # its task id, if `peek` has told
+
+    @property
+    def serial(self) -> str:
+        return self.ticket.serial
+
+
+class Granted(NamedTuple):
+    """The caller leads the flight of this serial, and must now hold a `Lease` on it."""
+
+    serial: str
+    token: str
+
+
+class PreparedResult(NamedTuple):
+    """Bytes made from an entry, to be stored under a Redis key if that entry still answers."""
+
+    entry: bytes  # its token
+    redis_key: bytes
+    data: bytes
+    expiry: tuple[Any, ...]
+
+
+Found = Stored | Flight | Granted | PreparedResult | Uncached | None
+
+
+class Lookup:
+    """One sending of lua/look.lua, which lists the `args`. It does no I/O of its own.
+
+    With a `lease` the caller may lead, and counts as hung after `patience` seconds.
+    """
+
+    def __init__(
+        self,
+        key: Key,
+        args: dict[str, Any],
+        ticket: Ticket | None = None,
+        lease: float = 0,
+        patience: float = 0,
+        prepared: PreparedResult | None = None,
+    ) -> None:
+        self.key, self._prepared = key, prepared
+        args = key.args() | args
+        if lease:
+            args["token"] = new_token()
+            args["lease"], args["patience"] = to_ms(lease), to_ms(patience)
+        if ticket:
+            args["waited"], args["term"], args["leaders"] = ticket[:3]
+            args["after"] = ticket.after or None
+        if prepared:
+            args["prepared"] = prepared.entry, prepared.redis_key, prepared.expiry
+        self.request = Request(_LOOK, key.namespace, args, (prepared.data,) if prepared else ())
+
+    def read(self, reply: Sequence[Any]) -> Found:
+        """None is a miss for a caller that may not lead."""
+        if stored := Stored.read(reply):
+            return stored
+        match reply:
+            case [b"lead", serial]:
+                return Granted(serial.decode(), self.request.args["token"])
+            case [b"follow", serial, term, leaders, after, is_backing_off, age]:
+                ticket = Ticket(serial.decode(), term, leaders, (after or b"").decode())
+                return Flight(self.key, ticket, bool(is_backing_off), age / 1000)
+            case [b"prepared"]:
+                return self._prepared
+        return _REASONS.get(reply[0])
+
+
+def peek(store: Store, flights: Sequence[tuple[Flight, bool]]) -> list[Stored | Flight | None]:
+    """For each flight and whether its value is wanted: that value, or the flight while it runs.
+
+    None says that its followers must look for themselves. All take one round trip.
+    """
+    requests = [
+        Request(
+            _PEEK,
+            flight.key.namespace,
+            flight.key.args() | {"serial": flight.serial, "want_value": want_value},
+        )
+        for flight, want_value in flights
+    ]
+    return [
+        flight._replace(is_backing_off=bool(reply[1]), leader=reply[2] and reply[2].decode())
+        if reply[0] == b"running"
+        else Stored.read(reply)
+        for (flight, _), reply in zip(flights, store.run_many(requests), strict=True)
+    ]
+
+
+def count_served(store: Store, served: Sequence[tuple[Flight, int]]) -> None:
+    """Count the followers of each flight that were given the value from `peek`."""
+    store.run_many(
+        [
+            Request(
+                _SERVED,
+                flight.key.namespace,
+                flight.key.args() | {"serial": flight.serial, "followers": n, "place": "caller"},
+            )
+            for flight, n in served
+        ]
+    )
+
+
+def fall_back(store: Store, key: Key, place: str, counted: Outcome | None) -> Stored | None:
+    """The old entry that may answer a call whose run has failed. The call then counts as stale."""
+    args = key.args() | {"place": place, "counted": counted and counted.value}
+    return Stored.read(store.run(_FALL_BACK, key.namespace, args))
