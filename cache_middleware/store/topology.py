@@ -25,7 +25,8 @@ class Topology:
     def __init__(self, address: Address, timeout: float) -> None:
         self.sentinels = Sentinels(address, timeout) if address.is_sentinel else None
         self._options = address.client_options(timeout)
-        self._pools: dict[Node | None, Pool] = {}  # None is the server that the URL names
+        self._pools: dict[Node, Pool] = {}
+        self._primary: Pool | None = None
         self._slots: list[Pool] = []  # empty except on a Cluster
         self._trusted_until = 0.0
         self._client: Redis | RedisCluster | None = None
@@ -78,12 +79,13 @@ class Topology:
 
     def _pool_of(self, key: str | bytes) -> Pool:
         if not self._slots:
+            assert self._primary
             return self._primary
         return self._slots[key_slot(key if isinstance(key, bytes) else key.encode())]
 
-    def _pool_at(self, node: Node | None) -> Pool:
+    def _pool_at(self, node: Node) -> Pool:
         if node not in self._pools:
-            self._pools.setdefault(node, Pool(self._options | (node._asdict() if node else {})))
+            self._pools.setdefault(node, Pool(self._options | node._asdict()))
         return self._pools[node]
 
     def _search(self) -> None:
@@ -99,14 +101,13 @@ class Topology:
     def _ask_sentinels(self) -> float:
         assert self.sentinels
         node, trusted_until = self.sentinels.primary()
-        if (primary := self._pool_at(node)) is not getattr(self, "_primary", None):
-            self._primary: Pool = primary
-            self._client = None
+        if (primary := self._pool_at(node)) is not self._primary:
+            self._primary, self._client = primary, None
         return trusted_until
 
     def _ask_servers(self) -> float:
         if not self._slots:
-            self._primary = self._pool_at(None)
+            self._primary = self._pool_at(Node(self._options["host"], self._options["port"]))
             [info] = ask(self._primary, ("INFO", "cluster"))
             if isinstance(info, Exception) or b"cluster_enabled:1" not in info:
                 return math.inf
@@ -116,7 +117,7 @@ class Topology:
                 return self._read_slots(node)
         return self._read_slots(last)
 
-    def _read_slots(self, asked: Node | None) -> float:
+    def _read_slots(self, asked: Node) -> float:
         [ranges] = ask(self._pools[asked], ("CLUSTER", "SLOTS"))
         if isinstance(ranges, Exception):
             raise ranges
@@ -129,5 +130,5 @@ class Topology:
 
     def _cluster_client(self) -> RedisCluster:
         options = {k: v for k, v in self._options.items() if k not in ("db", "max_connections")}
-        nodes = [ClusterNode(*node) for node in self._pools.copy() if node]
+        nodes = [ClusterNode(*node) for node in self._pools.copy()]
         return RedisCluster(startup_nodes=nodes, require_full_coverage=False, **options)
