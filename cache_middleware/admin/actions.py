@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from celery import Celery
 
 from cache_middleware.admin.formats import counted
+from cache_middleware.admin.matches import invalidate_match
 from cache_middleware.admin.savings import is_known
 from cache_middleware.celery.cache import TaskCache
 from cache_middleware.celery.task import CachedTask, has_policy
@@ -127,17 +128,18 @@ def purge(cache: TaskCache, tenant: Tenant) -> Reply:
 
 @dataclass(frozen=True)
 class Invalidation:
-    """One entry by its key or by its call, or else all entries of a tag or of a task."""
+    """An entry by its key, what answers a call or a match, or all of a tag or of a task."""
 
     key: str | None = None
+    match: str | None = None
     tag: str | None = None
     task: str | None = None
     args: list[Any] | None = None
     kwargs: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        if [self.key, self.tag, self.task].count(None) != 2:
-            raise RequestError("give exactly one of a key, a tag and a task")
+        if [self.key, self.match, self.tag, self.task].count(None) != 3:
+            raise RequestError("give exactly one of a key, a match, a tag and a task")
         if self._is_call and self.task is None:
             raise RequestError("arguments need the task that takes them")
         if self.key is not None and not re.fullmatch("[0-9a-f]{64}", self.key):
@@ -146,6 +148,9 @@ class Invalidation:
     def in_tenant(self, cache: TaskCache, tenant: Tenant) -> Reply:
         if self.key is not None:
             entries = upkeep.invalidate_call(cache.store, tenant.namespace, self.key)
+        elif self.match is not None:
+            policies = {name: task.cache for name, task in cached_tasks(cache).items()}
+            entries = invalidate_match(cache.store, tenant.namespace, self.match, policies)
         elif self.task is not None and self._is_call:
             args, kwargs = self.args or [], self.kwargs or {}
             task = task_for_call(cache, self.task, (args, kwargs))
@@ -169,7 +174,7 @@ class Invalidation:
 
     @property
     def is_broad(self) -> bool:
-        return self.key is None and not self._is_call
+        return self.key is None and self.match is None and not self._is_call
 
     @property
     def _is_call(self) -> bool:

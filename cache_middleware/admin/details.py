@@ -12,6 +12,8 @@ from cache_middleware.store.statistics import TenantRecord
 from cache_middleware.store.store import Store
 
 _MATCH_COUNTERS = frozenset({"semantic_hit", "refusal", "shadow_hit"})
+_MATCH_FIELDS = ["kind", "task", "text", "stored_text", "similarity", "reason", "at", "calls"]
+_MATCH_FIELDS += ["answer", "stored_answer", "is_excerpt"]
 _SEARCHED_AT_ONCE = 100  # tenants
 _MISSED_SWEEPS = 3
 
@@ -58,5 +60,5 @@ def _searchable(match: MatchRecord) -> str:
 
 
 def _match_row(match: MatchRecord, tenant: str | None) -> Row:
-    row = match._asdict()
-    return {"tenant": tenant, "tenant_id": row.pop("namespace").id, "key": row.pop("call"), **row}
+    names = {"tenant": tenant, "tenant_id": match.namespace.id, "key": match.call}
+    return names | {"match": match.id} | {field: getattr(match, field) for field in _MATCH_FIELDS}

@@ -23,7 +23,7 @@ logger = logging.getLogger("cache_middleware.flower")
 
 _MAX_BODY_BYTES = 4 * 1024 * 1024
 _TENANT = {"tenant": str, "tenant_id": str}
-_TARGET = {"key": str, "tag": str, "task": str, "args": list, "kwargs": dict}
+_TARGET = {"key": str, "match": str, "tag": str, "task": str, "args": list, "kwargs": dict}
 _FIELDS: dict[str, dict[str, type]] = {
     "invalidate": {**_TENANT, **_TARGET, "all_tenants": bool},
     "purge": {**_TENANT},

@@ -35,6 +35,7 @@ def _print_quota(report: Reply) -> None:
 
 @click.command()
 @click.option("--key", help="One entry, by the key that `explain` and `matches` show.")
+@click.option("--match", help="Whatever would answer the asked text of a row of `matches`.")
 @click.option("--tag", help="Every entry with this tag.")
 @click.option("--task", help="Every entry of this task; with -a or -k, what answers that call.")
 @options.call_options

@@ -84,6 +84,7 @@ def print_matches(report: Report) -> None:
                 "Stored": row["stored_text"],
                 "Stored answer": row["stored_answer"],
                 "Key": row["key"],
+                "Match": row["match"],
             }
         )
         say()
