@@ -24,6 +24,19 @@ def named(
     return [{"tenant": records[event.tenant_id].name, **event._asdict()} for event in events]
 
 
+def recent_rows(
+    store: Store, calls: Sequence[RecentCall], records: Mapping[str, TenantRecord]
+) -> list[Row]:
+    """Each also says whether anything is stored for its call now."""
+    with store.server.client() as client:
+        pipeline = client.pipeline(transaction=False)
+        for call in calls:
+            pipeline.exists(f"{records[call.tenant_id].namespace.prefix}c:{call.key}")
+        stored = pipeline.execute()
+    rows = zip(named(calls, records), stored, strict=True)
+    return [row | {"is_stored": bool(is_stored)} for row, is_stored in rows]
+
+
 def has_matches(record: TenantRecord) -> bool:
     return any(not _MATCH_COUNTERS.isdisjoint(counts) for counts in record.counters.values())
 

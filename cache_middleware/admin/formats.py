@@ -1,5 +1,7 @@
 """Figures and names as people read them."""
 
+import re
+
 from cache_middleware.store.keyspace import NO_TENANT_ID
 
 NOTHING = "-"
@@ -15,6 +17,9 @@ MATCHES = {"hit": "Served", "refusal": "Refused", "shadow": "Shadow"}
 PLACES = {"caller": "at the caller", "worker": "in a worker"}
 SIZE_UNITS = {"TB": 1024**4, "GB": 1024**3, "MB": 1024**2, "KB": 1024, "B": 1}
 _TIME_UNITS = {"d": 86_400, "h": 3600, "min": 60, "s": 1, "ms": 0.001}
+_OPENING = 120  # characters
+# Controls, line separators, direction overrides and halves of surrogate pairs.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def count(number: int | None) -> str:
@@ -68,9 +73,18 @@ def paragraphs(text: str) -> str:
 
 def printable(text: str) -> str:
     """Spell out control and direction characters, which could steer a terminal or hide text."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def opening(text: str) -> str:
+    """Enough of a prompt to know it by, on one line."""
+    line = " ".join(text.splitlines())
+    return printable(line if len(line) <= _OPENING else line[:_OPENING] + "…")
+
+
+def name_parts(name: str) -> list[str]:
+    """The pieces between which a line may break a task's name."""
+    return re.split(r"(?<=[._])", name)
 
 
 def _in_largest_unit(amount: float, units: dict[str, int] | dict[str, float]) -> str | None:

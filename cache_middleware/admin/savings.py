@@ -16,7 +16,8 @@ _NOBODY = TenantRecord(
 
 Row = dict[str, Any]
 # The columns by which tenants can be ranked.
-SORTS = ("calls", "hit_rate", "seconds_saved", "tokens_saved", "money_saved", "bytes", "quota_used")
+SORTS = ["calls", "saved_calls", "hit_rate", "refused", "seconds_saved", "tokens_saved"]
+SORTS += ["money_saved", "bytes", "quota_used"]
 
 
 class Savings(NamedTuple):
@@ -26,7 +27,9 @@ class Savings(NamedTuple):
     shared: int
     misses: int
     uncached: int
-    hit_rate: float | None  # the share of calls that needed no run of their own
+    saved_calls: int  # which needed no run of their own
+    hit_rate: float | None  # their share of all calls
+    refused: int  # matches by meaning
     seconds_saved: float
     tokens_saved: int  # which our own hits never sent or received
     provider_cached_tokens: int  # which the provider read from its prompt cache
@@ -47,7 +50,9 @@ def savings(record: TenantRecord) -> Savings:
         shared=stats.shared,
         misses=stats.misses,
         uncached=stats.uncached,
+        saved_calls=answered,
         hit_rate=answered / calls if calls else None,
+        refused=stats.refused,
         seconds_saved=stats.seconds_saved,
         tokens_saved=sum(
             each.avoided_input_tokens + each.avoided_output_tokens - each.judging_tokens
@@ -62,6 +67,7 @@ def savings(record: TenantRecord) -> Savings:
 def merged(records: Iterable[TenantRecord]) -> TenantRecord:
     """Many tenants as one."""
     counters: dict[str, Counter[str]] = {}
+    last_at: dict[tuple[str, str], float] = {}
     entries = size = 0
     for record in records:
         entries, size = entries + record.entries, size + record.bytes
@@ -69,7 +75,9 @@ def merged(records: Iterable[TenantRecord]) -> TenantRecord:
             total = counters.get(task) or counters.setdefault(task, Counter())
             for counter, count in counts.items():
                 total[counter] += count
-    return replace(_NOBODY, counters=counters, entries=entries, bytes=size)
+        for cause, at in record.last_at.items():
+            last_at[cause] = max(at, last_at.get(cause, 0))
+    return replace(_NOBODY, counters=counters, last_at=last_at, entries=entries, bytes=size)
 
 
 def only_task(record: TenantRecord, task: str) -> TenantRecord:
@@ -112,6 +120,7 @@ def task_rows(
 def uncached_rows(record: TenantRecord) -> list[Row]:
     rows = [
         {"task": task, "reason": reason, "calls": calls, "advice": REASONS.get(reason, reason)}
+        | {"last_at": record.last_at.get((task, reason))}
         for task in sorted(record.counters)
         for reason, calls in summarize([record], task).uncached_reasons.items()
     ]

@@ -22,6 +22,7 @@ from cache_middleware.flower.overview import Query, overview
 logger = logging.getLogger("cache_middleware.flower")
 
 _MAX_BODY_BYTES = 4 * 1024 * 1024
+_SESSION_ENDED = "Your session has ended, and nothing was done. Reload the page to log in again."
 _TENANT = {"tenant": str, "tenant_id": str}
 _TARGET = {"key": str, "match": str, "tag": str, "task": str, "args": list, "kwargs": dict}
 _FIELDS: dict[str, dict[str, type]] = {
@@ -72,6 +73,8 @@ class Page(_Route):
             view = await self.overview(query)
         except CacheError as error:
             status, problem = _explained(error)
+            if status == HTTPStatus.BAD_REQUEST:
+                query = Query()  # for the link to try again
             self.set_status(status)
         self.render(
             "cache.html",
@@ -80,6 +83,7 @@ class Page(_Route):
             query=query,
             chart=view and chart(view["minutes"]),
             can_act=self.is_api_open and not self.application.options.read_only,
+            is_read_only=self.application.options.read_only,
             refreshes=self.application.options.auto_refresh,
             link=self._linker(query),
             show=formats,
@@ -110,6 +114,8 @@ class Action(_Route, internals.BaseApiHandler):  # type: ignore[misc]
         is_own_origin = origin is None or urlsplit(origin).netloc == self.request.host
         if not (site == "same-origin" if site else is_own_origin):
             raise HTTPError(HTTPStatus.FORBIDDEN, "Cross-site request forbidden")
+        if not self.current_user:
+            raise HTTPError(HTTPStatus.FORBIDDEN, _SESSION_ENDED)
         super().check_xsrf_cookie()
 
     @authenticated

@@ -67,7 +67,7 @@ def overview(
         "tenants": _tenant_page(snapshot, query),
         "flights": flights[:_ROWS],
         "flight_count": len(flights) if len(flying) < _FLYING_TENANTS else _flights(snapshot),
-        "recent": details.named(recent, records),
+        "recent": details.recent_rows(store, recent, records),
         "matches": matches,
         "tenants_not_searched": max(0, len(matching) - _MATCHING_TENANTS),
         "uncached": savings.uncached_rows(total),

@@ -53,6 +53,7 @@ class TenantRecord:
     max_entries: int | None
     since: float = 0  # when its counters last began at zero
     own_quota: frozenset[str] = frozenset()  # those of max_bytes and max_entries that are set
+    last_at: dict[tuple[str, str], float] = field(default_factory=dict)  # by task and reason
 
 
 def read_stats(store: Store, tenant: str | None = None, task: str | None = None) -> Stats:
@@ -102,10 +103,14 @@ def _record(
     store: Store, namespace: Namespace, stats: dict[bytes, bytes], use: list[Any], quota: list[Any]
 ) -> TenantRecord:
     counters: dict[str, Counter[str]] = {}
+    last_at = {}
     for name, count in stats.items():
         task, separator, counter = name.decode().partition("\x1f")
         if separator:
             counters.setdefault(task, Counter())[counter] = int(count)
+        elif "\x1e" in task:
+            task, _, reason = task.rpartition("\x1ereason:")
+            last_at[task, reason] = int(count) / 1000
     shown_name = namespace.name or (stats.get(b"name") or quota[2] or b"").decode()
     return TenantRecord(
         namespace,
@@ -117,6 +122,7 @@ def _record(
         max_entries=int(quota[1]) if quota[1] else store.limits.max_entries,
         since=int(stats.get(b"since", 0)) / 1000,
         own_quota=frozenset(compress(("max_bytes", "max_entries"), quota)),
+        last_at=last_at,
     )
 
 

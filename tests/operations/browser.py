@@ -6,6 +6,12 @@ from contextlib import contextmanager
 
 import pytest
 from selenium import webdriver
+from selenium.common import NoSuchElementException, StaleElementReferenceException
+from selenium.webdriver import ActionChains
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.ui import WebDriverWait
+
+from tests.operations.flower import USER
 
 FLAGS = [
     "--headless",
@@ -17,7 +23,7 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    "--window-size=1440,1100",
+    "--window-size=1280,900",
 ]
 
 
@@ -35,3 +41,61 @@ def chromium():
         options.add_argument(flag)
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as session:
         yield session
+
+
+class Page:
+    """Rows come and go as the page refreshes, so every step finds its element anew."""
+
+    def __init__(self, browser, url, user=USER):
+        self.browser = browser
+        self._root = url.replace("//", f"//{':'.join(user)}@") if user else url
+
+    def open(self, path="/cache"):
+        self.browser.get(self._root + path)
+
+    def until(self, condition):
+        passing = NoSuchElementException, StaleElementReferenceException
+        return WebDriverWait(self.browser, 30, 0.05, passing).until(lambda _: condition())
+
+    def find(self, selector):
+        return self.browser.find_element(By.CSS_SELECTOR, selector)
+
+    def text(self, selector):
+        return self.until(lambda: self.find(selector).text)
+
+    def shows(self, selector, text):
+        return self.until(lambda: text in self.find(selector).text)
+
+    def type(self, selector, text):
+        self.until(lambda: self.find(selector).send_keys(text) or True)
+
+    def click(self, selector):
+        def click():
+            element = self.find(selector)
+            centre = "arguments[0].scrollIntoView({block: 'center', behavior: 'instant'})"
+            self.browser.execute_script(centre, element)
+            return element.click() or True
+
+        self.until(click)
+
+    def confirm(self, message):
+        self.click("dialog[open] [type=submit]")
+        self.shows("#toast-container", message)
+
+    def run(self, script, *arguments):
+        return self.browser.execute_script(script, *arguments)
+
+    def press(self, *keys):
+        ActionChains(self.browser).send_keys(*keys).perform()
+
+    def has_focus(self, selector):
+        return self.run("return document.activeElement.matches(arguments[0])", selector)
+
+    def cells(self, card):
+        """The first row of a card's table, by its headings."""
+        return self.run(
+            "const texts = (cells) => [...document.querySelectorAll(`${arguments[0]} ${cells}`)]"
+            "  .map((cell) => cell.textContent.trim());"
+            "return Object.fromEntries(texts('th').map((name, at) => [name, texts('td')[at]]))",
+            card,
+        )

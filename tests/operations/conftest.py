@@ -6,6 +6,7 @@ import pytest
 from celery.bin.celery import celery
 from click.testing import CliRunner
 
+from tests.operations.browser import Page, chromium
 from tests.operations.flower import WITH_LOGIN, Flower
 from worker.provider import StandInProvider
 
@@ -46,6 +47,31 @@ def flower(deployment, _shared_flowers):
         flower = Flower(deployment.module_name, WITH_LOGIN, env=deployment.env)
         flowers[deployment] = stack.enter_context(flower)
     return flowers[deployment]
+
+
+@pytest.fixture(scope="package")
+def _chromium():
+    with chromium() as session:
+        yield session
+
+
+@pytest.fixture
+def browser(_chromium):
+    """A page may load nothing from elsewhere, and none of its scripts may fail."""
+    yield _chromium
+    foreign = _chromium.execute_script(
+        "return performance.getEntriesByType('resource').map((each) => each.name)"
+        "  .filter((url) => new URL(url).origin !== location.origin)"
+    )
+    _chromium.get("about:blank")
+    _chromium.execute_cdp_cmd("Network.clearBrowserCookies", {})
+    assert foreign == []
+    assert [entry for entry in _chromium.get_log("browser") if entry["source"] != "network"] == []
+
+
+@pytest.fixture
+def page(browser, flower):
+    return Page(browser, flower.url)
 
 
 @pytest.fixture

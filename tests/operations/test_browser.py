@@ -1,73 +1,14 @@
 import pytest
-from selenium.common import NoSuchElementException, StaleElementReferenceException
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
-from selenium.webdriver.support.ui import Select, WebDriverWait
+from selenium.webdriver.support.ui import Select
 
 from cache_middleware import tenant
-from tests.operations.browser import chromium
-from tests.operations.flower import USER
 from tests.operations.traffic import APP, ORDER, ask_around, finish, read_thrice, start_flight
 
 pytestmark = pytest.mark.deployment(APP, shared=True)
 
 MARKUP = """"'></a></script><img src=x onerror="document.title='run'">{{ 7 * 7 }}"""
-
-
-class Page:
-    """The page replaces its own content as it refreshes, so every step finds its element anew."""
-
-    def __init__(self, browser, flower):
-        self.browser, self._root = browser, flower.url.replace("//", f"//{':'.join(USER)}@")
-
-    def open(self, path="/cache"):
-        self.browser.get(self._root + path)
-
-    def until(self, condition):
-        passing = NoSuchElementException, StaleElementReferenceException
-        return WebDriverWait(self.browser, 30, 0.05, passing).until(lambda _: condition())
-
-    def find(self, selector):
-        return self.browser.find_element(By.CSS_SELECTOR, selector)
-
-    def text(self, selector):
-        return self.until(lambda: self.find(selector).text)
-
-    def shows(self, selector, text):
-        return self.until(lambda: text in self.find(selector).text)
-
-    def type(self, selector, text):
-        self.until(lambda: self.find(selector).send_keys(text) or True)
-
-    def click(self, selector):
-        def click():
-            element = self.find(selector)
-            centre = "arguments[0].scrollIntoView({block: 'center', behavior: 'instant'})"
-            self.browser.execute_script(centre, element)
-            return element.click() or True
-
-        self.until(click)
-
-    def confirm(self, message):
-        self.click("dialog[open] [type=submit]")
-        self.shows("#toast-container", message)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as session:
-        yield session
-
-
-@pytest.fixture
-def page(browser, flower):
-    yield Page(browser, flower)
-    loaded = browser.execute_script("return performance.getEntriesByType('resource')")
-    browser.get("about:blank")
-    assert [
-        each["name"] for each in loaded if f"127.0.0.1:{flower.port}/" not in each["name"]
-    ] == []
-    assert [entry for entry in browser.get_log("browser") if entry["source"] != "network"] == []
 
 
 def test_the_empty_tab_says_what_to_do_and_fills_by_itself(deployment, tasks, page):

@@ -2,46 +2,84 @@
   "use strict";
 
   const REFRESH_MS = 3000;
+  const PATIENCE_MS = 30000;
   const page = document.getElementById("cache");
   const confirmation = document.getElementById("cache-confirm");
   const formDialog = document.getElementById("cache-form");
   let latestRefresh = 0;
 
-  // Rows must not move under the pointer, a selection or a half-typed search.
-  function isInUse() {
-    return document.hidden || document.querySelector("dialog[open]") || !getSelection().isCollapsed
-      || page.querySelector("input:focus, :focus-visible, .cache-action:hover, .cache-prompt:hover");
+  // Nodes of one kind stand for each other. Text belongs to the element that follows it.
+  function kindOf(node) {
+    if (node.tagName) return `${node.tagName} ${node.id} ${node.dataset.key}`;
+    return `text before ${node.nextElementSibling && kindOf(node.nextElementSibling)}`;
   }
 
-  function setStatus(text) {
-    const status = document.getElementById("cache-status");
-    if (status) status.textContent = text;
+  // Rows must not move under the pointer, a selection or a question about them. The rest of the page goes on.
+  function isHeld(node) {
+    const selection = getSelection();
+    return node.nodeName === "TBODY" && (confirmation?.open || node.querySelector(".cache-action:hover, .cache-prompt:hover")
+      || (!selection.isCollapsed && selection.containsNode(node, true)));
+  }
+
+  // Makes `node` equal to `fresh` in place, so that focus, scrolling and typed text stay.
+  function patch(node, fresh, force) {
+    if (node.isEqualNode(fresh) || (!force && isHeld(node))) return;
+    if (node.nodeType !== Node.ELEMENT_NODE) {
+      node.data = fresh.data;
+      return;
+    }
+    for (const name of node.getAttributeNames()) if (!fresh.hasAttribute(name)) node.removeAttribute(name);
+    for (const { name, value } of fresh.attributes) node.setAttribute(name, value);
+
+    const spare = [...node.childNodes];
+    const pairs = [...fresh.childNodes].map((wanted) => {
+      const index = spare.findIndex((child) => kindOf(child) === kindOf(wanted));
+      return [index < 0 ? wanted : spare.splice(index, 1)[0], wanted];
+    });
+    // A dropped match has left the server with its entry. Its row stays, to show that.
+    for (const child of spare) if (!child.classList?.contains("cache-dropped")) child.remove();
+    let next = node.firstChild;
+    for (const [child, wanted] of pairs) {
+      while (spare.includes(next)) next = next.nextSibling;
+      if (child === next) next = next.nextSibling;
+      else node.insertBefore(child, next);
+      patch(child, wanted, force);
+    }
+  }
+
+  // Says why the figures are old, until a refresh works again.
+  function warn(text) {
+    const warning = document.getElementById("cache-stale");
+    if (warning.textContent !== text) warning.textContent = text;
   }
 
   async function refresh({ force = false } = {}) {
     const number = ++latestRefresh;
-    try {
-      const response = await fetch(location.origin + location.pathname + location.search);
-      const html = new DOMParser().parseFromString(await response.text(), "text/html");
-      const fresh = [...html.getElementById("cache").childNodes];
-      if (number !== latestRefresh || (!force && isInUse())) return;
-      const offsets = [...page.querySelectorAll(".table-responsive")].map((box) => [box.scrollLeft, box.scrollTop]);
-      page.replaceChildren(...fresh);
-      page.querySelectorAll(".table-responsive").forEach((box, index) => box.scrollTo(...(offsets[index] ?? [0, 0])));
-    } catch {
-      setStatus("Flower is not answering");
+    const response = await fetch(location.origin + location.pathname + location.search,
+      { redirect: "manual", signal: AbortSignal.timeout(PATIENCE_MS) }).catch(() => null);
+    const html = await response?.text().catch(() => "");
+    if (number !== latestRefresh) return;
+    const fresh = new DOMParser().parseFromString(html ?? "", "text/html").getElementById("cache");
+    if (fresh) {
+      const focused = document.activeElement;
+      patch(page, fresh, force);
+      focused.focus({ preventScroll: true });  // its row may have moved
+      warn("");
+    } else if (response?.type === "opaqueredirect" || response?.status === 401) {
+      warn("Your session has ended, so these figures are old. Reload the page to log in again.");
+    } else {
+      warn("Flower is not answering, so these figures are old.");
     }
   }
 
   async function keepRefreshing() {
-    if (isInUse()) setStatus("Paused while you work");
-    else await refresh();
+    if (!document.hidden) await refresh();
     setTimeout(keepRefreshing, REFRESH_MS);
   }
 
-  function toast(message) {
+  function toast({ message, entries }) {
     const element = document.createElement("div");
-    element.className = "toast toast-body text-bg-success border-0";
+    element.className = `toast toast-body text-bg-${entries === 0 ? "warning" : "success"} border-0`;
     element.setAttribute("role", "status");
     element.textContent = message;
     element.addEventListener("hidden.bs.toast", () => element.remove());
@@ -49,53 +87,101 @@
     new bootstrap.Toast(element).show();
   }
 
-  // The dialog stays open, with the reason, unless the action is done.
-  function open(dialog, action, makeBody) {
+  async function post(action, body) {
+    const token = document.cookie.match(/(?:^|; )_xsrf=([^;]*)/)?.[1] ?? "";
+    const response = await fetch(`${location.origin}${page.dataset.api}/${action}`, {
+      method: "POST",
+      headers: { "Content-Type": "application/json", "X-XSRFToken": decodeURIComponent(token) },
+      body,
+    }).catch(() => null);
+    if (response?.ok) return response.json();
+    // Anything but plain text is a proxy's error page.
+    const reason = response?.headers.get("Content-Type")?.startsWith("text/plain") && await response.text();
+    throw new Error(reason || "Flower did not confirm this. It is safe to repeat.");
+  }
+
+  const mistakeIn = (field, message) => Object.assign(new Error(message), { field });
+
+  // The dialog stays open unless `act` succeeds, with the reason below the field that it concerns.
+  function open(dialog, act) {
+    const form = dialog.querySelector("form");
     const problem = dialog.querySelector("[role=alert]");
-    const submit = dialog.querySelector("[type=submit]");
-    problem.textContent = "";
+    function show({ message = "", field } = {}) {
+      for (const each of form.elements) {
+        each.ariaInvalid = each === field ? "true" : null;
+        each.classList.toggle("is-invalid", each === field);
+      }
+      (field ?? form.querySelector("footer").previousElementSibling).after(problem);
+      problem.textContent = message;
+      field?.focus();
+    }
+    show();
+    form.onchange = (event) => event.target.name === "what" && show();
     dialog.querySelector("[data-close]").onclick = () => dialog.close();
-    dialog.querySelector("form").onsubmit = async (event) => {
+    form.onsubmit = async (event) => {
       event.preventDefault();
-      submit.disabled = true;
+      if (form.ariaBusy) return;
+      form.ariaBusy = "true";
       try {
-        const token = document.cookie.match(/(?:^|; )_xsrf=([^;]*)/)?.[1] ?? "";
-        const response = await fetch(`${location.origin}${page.dataset.api}/${action}`, {
-          method: "POST",
-          headers: { "Content-Type": "application/json", "X-XSRFToken": decodeURIComponent(token) },
-          body: makeBody(),
-        });
-        if (!response.ok) throw new Error(await response.text() || response.statusText);
-        toast((await response.json()).message);
+        toast(await act());
         dialog.close();
-        await refresh({ force: true });
+        refresh({ force: true });
       } catch (error) {
-        problem.textContent = error.message;
+        show(error);
       } finally {
-        submit.disabled = false;
+        form.ariaBusy = null;
       }
     };
     dialog.showModal();
   }
 
   function confirmAction(button) {
-    document.getElementById("cache-question").textContent = button.dataset.question;
+    const { action, body, question } = button.dataset;  // a refresh may change the button
+    document.getElementById("cache-question").textContent = question;
     confirmation.querySelector("[type=submit]").textContent = button.textContent;
-    open(confirmation, button.dataset.action, () => button.dataset.body);
+    open(confirmation, async () => {
+      const reply = await post(action, body);
+      if (button.closest("#cache-matches")) {
+        button.closest("tr").classList.add("cache-dropped");
+        Object.assign(button, { textContent: "Dropped", ariaDisabled: "true" });
+      }
+      return reply;
+    });
   }
 
-  // Arguments are sent as typed: parsing them here would turn 1.0 into 1, which is another key.
-  function callBody(fields, scope) {
+  // The text is sent as typed: parsing it would turn 1.0 into 1, which is another key.
+  function json(field, empty) {
+    const text = field.value.trim() || empty;
+    try {
+      JSON.parse(text);
+      if (text[0] === empty[0]) return text;
+    } catch {
+      // explained below
+    }
+    throw mistakeIn(field, `Write this as JSON, with double quotes: ${field.placeholder}`);
+  }
+
+  async function invalidateTag(fields, scope) {
+    const reply = await post("invalidate", JSON.stringify({ ...scope, tag: fields.tag.value }));
+    if (!reply.entries) throw mistakeIn(fields.tag, "No stored entry has this tag. Is it spelt right?");
+    return reply;
+  }
+
+  async function invalidateCall(fields, scope) {
     const tenant = scope.all_tenants ? { tenant: fields.tenant.value || undefined } : scope;
     const head = JSON.stringify({ ...tenant, task: fields.task.value }).slice(0, -1);
-    const [args, kwargs] = [fields.args.value.trim() || "[]", fields.kwargs.value.trim() || "{}"];
-    for (const text of [args, kwargs]) JSON.parse(text);
-    return `${head}, "args": ${args}, "kwargs": ${kwargs}}`;
+    const reply = await post("invalidate",
+      `${head}, "args": ${json(fields.args, "[]")}, "kwargs": ${json(fields.kwargs, "{}")}}`);
+    if (!reply.found && scope.all_tenants) throw mistakeIn(fields.tenant, reply.message);
+    if (!reply.entries) throw mistakeIn(fields.args, "No stored entry answers this call. Are its arguments right?");
+    return reply;
   }
 
   function openForm(button) {
     const scope = JSON.parse(button.dataset.scope);
     const fields = formDialog.querySelector("form").elements;
+    const chosen = fields.task.value;
+    fields.task.replaceChildren(...JSON.parse(button.dataset.tasks).map((task) => new Option(task, task, false, task === chosen)));
     formDialog.querySelector("#cache-form-tenant").hidden = !scope.all_tenants;
     fields.what.onchange = () => {
       const isCall = fields.what.value === "call";
@@ -104,12 +190,11 @@
       formDialog.querySelector("bdi").textContent = isCall && scope.all_tenants ? "one tenant" : button.dataset.scopeName;
     };
     fields.what.onchange();
-    open(formDialog, "invalidate", () => fields.what.value === "call"
-      ? callBody(fields, scope) : JSON.stringify({ ...scope, tag: fields.tag.value }));
+    open(formDialog, () => (fields.what.value === "call" ? invalidateCall : invalidateTag)(fields, scope));
   }
 
   page.addEventListener("click", (event) => {
-    const button = event.target.closest("button");
+    const button = event.target.closest("button:not([aria-disabled])");
     if (button?.dataset.action) confirmAction(button);
     if (button?.dataset.scope) openForm(button);
   });
