@@ -10,8 +10,8 @@ WITH_LOGIN = f"--basic-auth={':'.join(USER)}"
 
 
 class Flower(Process):
-    def __init__(self, app, *options, env, command=("cache", "flower")):
-        self.port = free_port()
+    def __init__(self, app, *options, env, command=("cache", "flower"), port=None):
+        self.port = port or free_port()
         address = ["--address=127.0.0.1", f"--port={self.port}"]
         super().__init__(celery_command(app, *command, *address, *options), env=env)
         self.url = f"http://127.0.0.1:{self.port}"

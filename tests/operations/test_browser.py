@@ -21,7 +21,7 @@ def test_the_empty_tab_says_what_to_do_and_fills_by_itself(deployment, tasks, pa
     tasks.read("nobody's")
     results = start_flight(deployment, "acme", followers=2)
     try:
-        page.shows("#cache-flights tbody", "held acme 2")
+        page.shows("#cache-flights tbody", "held\nacme\n2")
     finally:
         finish(deployment, results)
     page.shows("#cache-hit-rate", "57.1%")

@@ -70,13 +70,14 @@ def test_flights_show_their_leader_and_followers(deployment, command):
     assert command("flights", "--json")["flights"] == []
 
 
-def test_a_wrong_answer_is_found_by_its_prompt_and_removed_by_its_key(tasks, command):
+@pytest.mark.parametrize("by", ["key", "match"])
+def test_a_wrong_answer_is_found_by_its_prompt_and_removed(tasks, command, by):
     with tenant("acme"):
         ask_around(tasks)
         wrong = tasks.ask(ORDER.format(123))
         [match] = command("matches", "NUMBER 123", "--kind", "hit", "--json")["matches"]
         assert command("matches", "refund", "--json")["matches"] == []
-        assert "Invalidated 1 entry" in command("invalidate", "-t", "acme", "--key", match["key"])
+        assert "Invalidated 1 entry" in command("invalidate", "-t", "acme", f"--{by}", match[by])
         assert tasks.ask(match["text"]) != wrong
 
 

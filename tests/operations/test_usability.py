@@ -67,7 +67,7 @@ def test_read_only_mode_says_why_there_are_no_actions(tasks, browser, start_flow
 
 
 def test_text_is_shown_as_typed_but_for_controls_and_overrides(tasks, page):
-    typed = "👩\u200d💻 🩷 می\u200cخواهم a\u00a0b\u3000c"
+    typed = "👩\u200d💻 🩷 می\u200cخواهم a\u00a0b\u3000c"  # noqa: RUF001
     with tenant(f"{typed} \u202e\x1b"):
         ask_around(tasks, suffix=f" {typed} \u2066\x07")
     page.open()
