@@ -35,7 +35,6 @@ def percent(share: float | None) -> str:
 
 
 def money(amount: float | None) -> str:
-    """Prices have no currency."""
     if amount is None:
         return NOTHING
     return f"{amount:,.4f}" if 0 < abs(amount) < 0.1 else f"{amount:,.2f}"

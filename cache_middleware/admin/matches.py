@@ -22,8 +22,13 @@ def invalidate_match(
             "this match has gone with its entry, so nothing was dropped: "
             "if another entry answers its prompt, invalidate the call itself"
         )
+    return store.server.everywhere(lambda: _drop(store, match, policies.get(match.task)))
+
+
+def _drop(store: Store, match: MatchRecord, policy: object) -> int:
+    namespace = match.namespace
     upkeep.invalidate_tag(store, namespace, match.scope)  # ends the scope's running flights
-    dropped = _forget(store, match, policies.get(match.task))
+    dropped = _forget(store, match, policy)
     calls = [match.asked_call] if match.kind == "refusal" else [match.asked_call, match.call]
     return dropped + sum(upkeep.invalidate_call(store, namespace, call) for call in calls)
 

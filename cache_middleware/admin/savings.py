@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cache_middleware.core.reasons import REASONS
-from cache_middleware.prompt.usage import read_usage
+from cache_middleware.prompt.usage import currency_of, read_usage
 from cache_middleware.store.keyspace import Namespace
 from cache_middleware.store.statistics import TenantRecord, summarize
 
@@ -34,6 +34,7 @@ class Savings(NamedTuple):
     tokens_saved: int  # which our own hits never sent or received
     provider_cached_tokens: int  # which the provider read from its prompt cache
     money_saved: float | None  # by both; None without a price
+    currency: str | None
     evictions: int
 
 
@@ -60,6 +61,7 @@ def savings(record: TenantRecord) -> Savings:
         ),
         provider_cached_tokens=sum(each.cache_read_tokens for each in usage),
         money_saved=sum(money) if money else None,
+        currency=currency_of(usage),
         evictions=stats.evictions,
     )
 

@@ -12,6 +12,7 @@ from cache_middleware.engine.callers import Caller
 from cache_middleware.engine.functions import Cached, awaitable, cache_function
 from cache_middleware.engine.results import Observer
 from cache_middleware.engine.settings import SHORTEST_LEASE, Settings
+from cache_middleware.semantic import records
 from cache_middleware.store import upkeep
 from cache_middleware.store.address import Address
 from cache_middleware.store.keyspace import Namespace, tag_id
@@ -90,7 +91,9 @@ class Cache:
         owner = tag_id("user", checks.text("id", id))
         if self.settings.address is None:
             return 0
-        return upkeep.invalidate_tag(self.store, self._namespace(), owner)
+        entries = upkeep.invalidate_tag(self.store, self._namespace(), owner)
+        records.forget_user(self.store, self._namespace(), owner)
+        return entries
 
     def purge(self, tenant: str) -> int:
         """Leave nothing of a tenant, not even its quota, and return the count of its entries."""

@@ -116,7 +116,7 @@ class SemanticLayer:
         record = MatchRecord(kind, query.key.namespace, query.key.task, *match)
         if answers:
             record = record._replace(answer=answers[0], stored_answer=answers[1])
-        keep_record(self.store, record, source, flight)
+        keep_record(self.store, record, source, flight, query.key.owner)
 
     def _query(self, tenant: str | None, passed: Arguments, key: Key) -> Query | None:
         split = self._split(tenant, passed)

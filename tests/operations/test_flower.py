@@ -55,6 +55,7 @@ def test_the_api_reports_everything_that_the_cache_did(deployment, tasks, flower
     total = view["total"]
     assert (total["calls"], total["hit_rate"], total["tokens_saved"]) == (10, 0.3, tokens)
     assert total["money_saved"] > 0
+    assert "Money saved, in USD" in flower.get("/cache").text
     assert total["seconds_saved"] > 0
     assert sum(minute["miss"] for minute in view["minutes"]) == total["misses"] == 6
     assert {row["task"]: row["calls"] for row in view["tasks"]}["ask"] == 3

@@ -1,14 +1,11 @@
 """The records of hits, refusals and shadow mode."""
 
-from functools import partial
-
 import pytest
 
-from cache_middleware import refresh, tenant
+from cache_middleware import refresh, tenant, user
 from cache_middleware.admin.actions import Invalidation, require_tenant
 from cache_middleware.core.errors import RequestError
-from cache_middleware.semantic import layer
-from cache_middleware.semantic.records import forget_user, keep_record, read_records
+from cache_middleware.semantic.records import read_records
 from cache_middleware.store.upkeep import invalidate_call
 from tests.semantic.asking import NEAR_MISS, QUESTION, REWORDING, records, reworded
 
@@ -121,18 +118,15 @@ def test_a_refused_text_goes_with_its_own_entry(app, ask, redis_client):
     assert [record.kind for record in records(app)] == ["hit"]
 
 
-def test_forgetting_a_user_erases_only_what_that_user_asked(app, ask, redis_client, monkeypatch):
-    def keep(owner, store, record, source, flight, *_, **__):
-        keep_record(store, record, source, flight, owner)
-
+def test_forgetting_a_user_erases_only_what_that_user_asked(app, make_ask, redis_client):
+    ask = make_ask(scope="tenant")
     ask(QUESTION)
-    for owner, texts in ("a1", [reworded(gap=3), NEAR_MISS]), ("b2", [REWORDING]):
-        monkeypatch.setattr(layer, "keep_record", partial(keep, owner))
-        for text in texts:
-            ask(text)
-    store = app.task_cache.store
+    with user("ann"):
+        ask(reworded(gap=3)), ask(NEAR_MISS)
+    with user("bob"):
+        ask(REWORDING)
     assert len(records(app)) == 3
-    forget_user(store, store.keyspace.of("acme"), "a1")
+    app.task_cache.forget_user("ann")
     assert [record.text for record in records(app)] == [REWORDING]
     assert not is_readable(redis_client, "What   is")
     assert not is_readable(redis_client, "order 124")

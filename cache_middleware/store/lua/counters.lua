@@ -2,6 +2,7 @@
 -- A tenant's statistics, written in the same step as what they count.
 --
 --   stats    hash    name, since, listed; and <task> \31 <counter> -> count
+--                    and <task> \30 reason:<reason> -> when it was last counted
 --   minutes  string  the last hour, a slot a minute: the minute, then a u32 for each outcome
 --   recent   list    the latest calls, newest first
 
@@ -30,6 +31,7 @@ end
 
 local function add(task, counter, amount)
   local field = task .. '\31' .. counter
+  if counter:find('^reason:') then call('HSET', stats, task .. '\30' .. counter, digits(now)) end
   if call('HINCRBY', stats, field, digits(amount)) ~= amount then return end
   if counter:find('^llm:') and call('HLEN', stats) > MAX_COUNTERS then call('HDEL', stats, field) end
   keep_stats()

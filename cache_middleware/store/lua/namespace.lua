@@ -14,7 +14,7 @@
 --   expiry     zset    serial by expiry
 --   flights    zset    serial by the end of its lease
 --   quota      hash    bytes, entries
---   stats, minutes, recent: see counters.lua;  matches:<kind>: see semantic/lua/record.lua
+--   stats, minutes, recent: see counters.lua;  matches:<kind>: see semantic/lua/quotes.lua
 --
 -- A record describes a flight, and then the entry or outcome that it left. Its serial is the
 -- microsecond at which it began. A record counts only while the catalog, each of its tags and
