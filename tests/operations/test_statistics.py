@@ -48,7 +48,7 @@ def test_statistics_agree_exactly_with_an_independent_count(deployment, tasks, c
     told = Counter((name, task, tasks.cache.outcome(result)) for name, task, result in calls)
     assert len(ran) == len(deployment.runs())
     assert len({run.hostname for run in deployment.runs()}) > 1
-    assert {outcome for *_, outcome in told} == set(Outcome)
+    assert {outcome for *_, outcome in told} == set(Outcome) - {Outcome.STALE}
 
     # Followers that a worker answers in a batch are counted just after their results are stored.
     wait_until(lambda: command("stats", "--json")["total"]["calls"] >= len(calls))
