@@ -7,12 +7,11 @@ from celery.backends.base import DisabledBackend
 from celery.result import AsyncResult, EagerResult
 
 from cache_middleware.celery import internals, startup
+from cache_middleware.celery.addresses import backend_address, broker_address
 from cache_middleware.celery.callers import DirectCaller
 from cache_middleware.celery.repeats import Repeats
 from cache_middleware.celery.settings import (
     TaskSettings,
-    backend_address,
-    broker_address,
     read_settings,
 )
 from cache_middleware.celery.task import SWEEP_TASK, CachedTask

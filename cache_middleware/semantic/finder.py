@@ -79,6 +79,9 @@ class Finder:
         A partition that this process cannot judge, for want of its model, goes whole. The
         entry with the serial `spare` stays in any case.
         """
+        return self._store.server.everywhere(lambda: self._forget(namespace, scope, text, spare))
+
+    def _forget(self, namespace: Namespace, scope: str, text: str, spare: str | None) -> int:
         index, dropped = Index(self._store, ignore_breaker=True), 0
         partitions = list(index.partitions(namespace, scope))
         try:

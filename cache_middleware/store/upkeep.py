@@ -55,7 +55,7 @@ def invalidate_tag(store: Store, namespace: Namespace, tag: str) -> int:
 
 def purge(store: Store, namespace: Namespace) -> int:
     """Leave nothing of a tenant: no entry, flight, statistic, record or quota."""
-    entries = store.tidy(namespace, purge=True).entries
+    entries = store.server.everywhere(lambda: store.tidy(namespace, purge=True).entries)
     store.server.call("UNLINK", *(namespace.prefix + name for name in RECORDS), ignore_breaker=True)
     store.tidy(namespace)  # finds it gone, and takes it off the ledger
     # Tells dashboards to drop what they have read.
@@ -95,8 +95,15 @@ def _in_steps(
     store: Store, script: Script, namespace: Namespace, args: dict[str, Any]
 ) -> tuple[int, list[Any]]:
     """How many entries went, and the rest of the last reply."""
-    total, more, *rest = store.run(script, namespace, args | {"first": True}, ignore_breaker=True)
-    while more:
-        entries, more, *rest = store.run(script, namespace, args, ignore_breaker=True)
-        total += entries
-    return total, rest
+    run = partial(store.run, script, namespace, ignore_breaker=True)
+    rest: list[Any] = []
+
+    def invalidate() -> int:
+        nonlocal rest
+        total, more, *rest = run(args | {"first": True})
+        while more:
+            entries, more, *rest = run(args)
+            total += entries
+        return int(total)
+
+    return store.server.everywhere(invalidate), rest

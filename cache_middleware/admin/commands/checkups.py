@@ -9,8 +9,8 @@ from kombu.exceptions import OperationalError
 from redis import RedisCluster
 
 from cache_middleware.admin import details, formats, savings
+from cache_middleware.celery.addresses import backend_address, broker_address
 from cache_middleware.celery.cache import TaskCache
-from cache_middleware.celery.settings import backend_address, broker_address
 from cache_middleware.celery.startup import checked_pipelines
 from cache_middleware.celery.versions import ask_versions
 from cache_middleware.core.errors import CacheError, CacheUnavailableError, ConfigurationError

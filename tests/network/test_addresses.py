@@ -1,0 +1,119 @@
+"""The cache connects wherever Celery does, with the same credentials."""
+
+import pytest
+from celery import Celery
+from redis import CredentialProvider
+
+from cache_middleware import ConfigurationError, Exact, TaskCache, tenant
+from cache_middleware.celery.addresses import broker_address
+from cache_middleware.celery.startup import checked_pipelines
+from cache_middleware.store.server import Server
+from tests.topologies import servers
+from worker.local import LOOPBACK
+
+PROVIDER = f"{__name__}.Login"
+
+
+class Login(CredentialProvider):
+    def get_credentials(self):
+        return "agents", "p@ss"
+
+
+@pytest.fixture(scope="module")
+def redis():
+    """Only the user `agents` may do anything but list its clients."""
+    with servers.tls_server(["on", ">p@ss", "~*", "&*", "+@all"]) as redis:
+        redis.client().execute_command("ACL SETUSER default -@all +client")
+        yield redis
+
+
+def make_app(settings, redis):
+    place = {"host": LOOPBACK, "at": f"{LOOPBACK}:{redis.port}", "tls": redis.tls_port}
+    app = Celery("addresses", broker="memory://", set_as_current=False)
+    for name, value in settings.items():
+        app.conf[name] = value.format(**place) if isinstance(value, str) else value
+    app.conf.broker_port = app.conf.redis_port = redis.port
+    TaskCache(app)
+    return app
+
+
+LOGIN = {"broker_user": "agents", "broker_password": "p@ss"}
+BACKEND_LOGIN = {"redis_username": "agents", "redis_password": "p@ss"}
+SETTINGS = {
+    "provider in the cache's URL": {
+        "task_cache_url": f"redis://wrong:wrong@{{at}}/3?credential_provider={PROVIDER}"
+    },
+    "provider in the backend's URL": {
+        "result_backend": f"redis://{{at}}/3?credential_provider={PROVIDER}"
+    },
+    "provider in the broker's URL": {
+        "broker_url": f"redis://{{at}}/3?credential_provider={PROVIDER}"
+    },
+    "provider in a setting": {
+        "result_backend": "redis://:wrong@{at}/3",
+        "redis_backend_credential_provider": PROVIDER,
+    },
+    "broker settings": {"broker_url": "redis://{host}", "broker_vhost": "3", **LOGIN},
+    "broker transport": {
+        "broker_url": "{host}",
+        "broker_transport": "redis",
+        "broker_vhost": "/3",
+        **LOGIN,
+    },
+    "URL before settings": {
+        "broker_url": "redis://agents:p%40ss@{at}/3",
+        "broker_password": "wrong",
+    },
+    "kombu's own query": {"broker_url": "redis://{at}/3?heartbeat=5", **LOGIN},
+    "bare rediss broker": {"broker_url": "rediss://{host}:{tls}/3", **LOGIN},
+    "backend settings": {
+        "result_backend": "redis",
+        "redis_host": "{host}",
+        "redis_db": 3,
+        **BACKEND_LOGIN,
+    },
+}
+
+
+@pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
+def test_calls_are_cached_in_celerys_database(settings, redis, request):
+    app, runs = make_app(settings, redis), []
+
+    @app.task(cache=Exact(), shared=False)
+    def count():
+        runs.append(1)
+
+    with tenant(request.node.name):
+        count()
+        count()
+    assert runs == [1]
+    assert b" db=3 " in app.task_cache.store.server.call("CLIENT", "INFO")
+    if "broker_url" in settings:
+        with app.connection_for_write() as celerys:
+            celerys.default_channel.client.set("written by", request.node.name)
+        assert Server(broker_address(app)).call("GET", "written by").decode() == request.node.name
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        ("credential_provider=no.such.Class", "credential_provider no.such.Class cannot be made"),
+        ("credential_provider=builtins.dict", "must be a redis.CredentialProvider"),
+        ("max_connections=-1", "max_connections must be"),
+        ("max_connections=many", "wrong port or query value"),
+        ("socket_timeout=0", "socket_timeout must be"),
+        ("ssl_cert_reqs=always", "ssl_cert_reqs must be"),
+        ("max_conections=4", "no option named max_conections"),
+    ],
+)
+def test_start_up_names_what_is_wrong_with_a_url(query, message, redis):
+    app = make_app({"task_cache_url": f"redis://:hunter2@{{at}}?{query}"}, redis)
+    with pytest.raises(ConfigurationError, match=message) as raised:
+        checked_pipelines(app)
+    assert "hunter2" not in str(raised.value)
+
+
+def test_the_caches_own_rediss_url_checks_the_certificate(redis):
+    app = make_app({"task_cache_url": "rediss://agents:p%40ss@{host}:{tls}"}, redis)
+    with pytest.raises(Exception, match="CERTIFICATE_VERIFY_FAILED"):
+        app.task_cache.purge("acme")
