@@ -34,6 +34,8 @@ def admit(plan: Plan, host: Host, call: Call, marker: Source | None = None) -> A
         return Uncached("bad_signature")
     if call.mode == "bypass":
         return Uncached("bypass")
+    if plan.unsafe_decorators:
+        return Uncached("decorated", ", ".join(plan.unsafe_decorators))
     own = own_audience(host, call)
     scope = "user" if marker else plan.policy.scope
     audience = own if scope == "user" else Audience(own.tenant if scope == "tenant" else None)
@@ -49,7 +51,7 @@ def admit(plan: Plan, host: Host, call: Call, marker: Source | None = None) -> A
             keyspace.shared if scope == "global" else keyspace.of(own.tenant),
             plan.task,
             plan.digest(audience.tenant, passed),
-            plan.variant(passed, arrivals),
+            plan.variant(passed, arrivals, call.version),
             plan.tags(passed),
             # Whoever shares the entry, it goes when the user who made it is forgotten.
             None if scope == "global" or own.user is None else tag_id("user", own.user),

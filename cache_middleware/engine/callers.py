@@ -70,3 +70,4 @@ class Call(NamedTuple):
     tenant: str | None = None  # in place of the current one
     # Asked with the call's key, for what to store if the entry is the one that it remembers.
     prepare: Callable[[str], PreparedResult | None] | None = None
+    version: str | None = None  # that of the workers who would run it, in place of this process's

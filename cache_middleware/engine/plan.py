@@ -11,9 +11,10 @@ from cache_middleware.core.errors import CacheError, ConfigurationError, is_inte
 from cache_middleware.core.policy import SingleFlight
 from cache_middleware.keys.arrivals import Arrivals, with_arrivals
 from cache_middleware.keys.binding import Arguments, Parameters
+from cache_middleware.keys.decorators import unknown_decorators
 from cache_middleware.keys.digests import digest, short_digest
-from cache_middleware.keys.fingerprint import fingerprint
 from cache_middleware.keys.signatures import signature_of
+from cache_middleware.keys.versions import Version, code_version
 from cache_middleware.semantic.policy import Semantic
 from cache_middleware.store.keyspace import tag_id
 
@@ -47,23 +48,35 @@ class Plan:
         self.policy = policy
         self.parameters = Parameters(signature_of(function), policy.ignore, policy.sort_keys)
         self.task_tag = tag_id("task", task)
+        self.unsafe_decorators = [] if policy.skip_decorators else unknown_decorators(function)
         self._check_names()
         self._picked = {name: self._check_option(name) for name in ("vary", "key")}
 
     @cached_property
     def version(self) -> str:
-        """Computed on first use, when the function's module has defined all that it names.
+        """Computed on first use, when the function's module has defined all that it names."""
+        return self.release.digest
+
+    @cached_property
+    def release(self) -> Version:
+        """The version in its parts. Processes with equal `code` give each call the same name.
 
         An entry keeps the lifetime and tags that it was stored with, so they count too.
         """
         policy = self.policy
-        code = fingerprint(self.function, self._owner) if policy.version is None else policy.version
-        filter_code = policy.cache_if and policy.version is None and fingerprint(policy.cache_if)
         ttl = "function" if callable(policy.ttl) else policy.ttl
-        rules = type(policy).__name__, ttl, policy.tags, filter_code
+        filter_mark = None if policy.cache_if is None else False  # as the format v1 has it
+        rules = type(policy).__name__, ttl, policy.tags, filter_mark
         errors = {cls.__qualname__: seconds for cls, seconds in policy.cache_errors.items()}
         freshness = [policy.stale_while_refresh, policy.stale_if_error, errors]
-        return short_digest(code, self.parameters.defaults, rules, *freshness * any(freshness))
+        rest = self.parameters.defaults, rules, *freshness * any(freshness)
+        if policy.version is not None:
+            return Version(version := short_digest(policy.version, *rest), version, {})
+        options = filter(callable, [policy.cache_if, policy.ttl, policy.key, policy.vary])
+        parts: list[Any] = [self.function, self._owner, *options]
+        found = code_version(parts, self._ignore_env())
+        code = short_digest(found.code, self.signature, *rest)
+        return Version(short_digest(found.digest, code), code, found.settings)
 
     @cached_property
     def signature(self) -> str | None:
@@ -71,7 +84,10 @@ class Plan:
         policy = self.policy
         parameters = [(p.name, p.kind.value) for p in self.parameters.signature.parameters.values()]
         argument = policy.argument if isinstance(policy, Semantic) else None
-        naming = sorted(policy.ignore), policy.sort_keys, argument, policy.key and self.version
+        key = policy.version
+        if policy.key and key is None:
+            key = code_version([policy.key], self._ignore_env()).digest
+        naming = sorted(policy.ignore), policy.sort_keys, argument, policy.key and [key]
         return short_digest(parameters, self.parameters.defaults, naming)[:16]
 
     def digest(self, tenant: str | None, passed: Arguments) -> str:
@@ -89,9 +105,9 @@ class Plan:
         others = self.parameters.digest(tenant, self.task, rest)
         return digest(others, value, sort_keys=self.policy.sort_keys)
 
-    def variant(self, passed: Arguments, arrivals: Arrivals) -> str:
+    def variant(self, passed: Arguments, arrivals: Arrivals, version: str | None = None) -> str:
         """Tells apart the entries of one call. Raises EncodingError or OptionError."""
-        variant = self.version
+        variant = version or self.version
         if self.policy.vary:
             variant = short_digest(variant, self._call_option("vary", passed))
         return with_arrivals(variant, arrivals) if arrivals else variant

@@ -120,8 +120,8 @@ class Captured:
     def _class(self, cls: type) -> Any:
         scope = getattr(sys.modules.get(cls.__module__), "__dict__", {"__name__": cls.__module__})
         name = [module_name(scope), cls.__qualname__]
-        if _is_plumbing(cls):
-            return name
+        if _is_plumbing(cls):  # the app's own task class lies under ours
+            return [name, [self.describe(base) for base in cls.__mro__ if not _is_plumbing(base)]]
         if module := self._project.running(scope):
             self.modules.add(module)
         is_in_file = module and (module.releases or scope.get(cls.__name__) is cls)

@@ -12,6 +12,7 @@ import redis
 import tenacity
 import wrapt
 
+from cache_middleware import Exact
 from cache_middleware.keys.decorators import unknown_decorators
 from cache_middleware.keys.versions import code_version
 from tests.support.releases import Releases
@@ -215,3 +216,37 @@ def test_a_task_that_holds_helpers_has_no_decorator(app):
         return local(), given(*args), task
 
     assert unknown_decorators(task.run) == unknown_decorators(Agent("a").ask) == []
+
+
+def only_for_ann(function):
+    @functools.wraps(function)
+    def wrapper(*args):
+        if signed_in != ["ann"]:
+            raise PermissionError
+        return function(*args)
+
+    return wrapper
+
+
+signed_in = ["ann"]
+
+
+@pytest.mark.parametrize("kind", ["task", "function"])
+def test_a_hit_never_skips_an_access_check_unless_told_to(app, acme, caplog, monkeypatch, kind):
+    def cached(policy, name):
+        if kind == "function":
+            return app.task_cache.cached(policy)(only_for_ann(closure("salaries")))
+        return app.task(only_for_ann(closure("salaries")), cache=policy, name=name, shared=False)
+
+    checked, skipping = cached(Exact(), "checked"), cached(Exact(skip_decorators=True), "skipping")
+    assert checked() == skipping() == "salaries"
+    monkeypatch.setitem(globals(), "signed_in", ["bob"])
+    with pytest.raises(PermissionError):
+        checked()
+    assert skipping() == "salaries"
+    assert "only_for_ann" in caplog.text
+
+
+def test_two_cached_closures_of_one_function_share_no_entries(app, acme):
+    one, other, again = (app.task_cache.cached(Exact())(closure(word)) for word in "aba")
+    assert (one(), other(), again.explain().outcome) == ("a", "b", "hit")

@@ -46,7 +46,7 @@ def app_with(redis_url):
 
 @pytest.mark.parametrize("options", [{}, {"autoretry_for": (OSError,)}])
 def test_an_argument_that_a_decorator_supplies_shifts_no_other(app, acme, runs, options):
-    policy = Exact(tags=["doc:{doc_id}"])
+    policy = Exact(tags=["doc:{doc_id}"], skip_decorators=True)
 
     @app.task(cache=policy, shared=False, **options)
     @with_session
@@ -77,7 +77,7 @@ def test_a_decorators_own_parameters_and_defaults_count(app, acme):
     def search(pattern, limit=20):
         return limit
 
-    @app.task(cache=Exact(), shared=False)
+    @app.task(cache=Exact(skip_decorators=True), shared=False)
     @functools.wraps(search)
     def brief(pattern, limit=5):
         return search(pattern, limit)
@@ -106,7 +106,7 @@ def test_a_coroutine_behind_a_decorator_that_runs_it_is_cached(app, acme, runs):
         runs.append(url)
         return url
 
-    @app.task(cache=Exact(), shared=False, autoretry_for=(OSError,))
+    @app.task(cache=Exact(skip_decorators=True), shared=False, autoretry_for=(OSError,))
     @functools.wraps(fetch)
     def blocking(*args, **kwargs):
         return asyncio.run(fetch(*args, **kwargs))

@@ -1,232 +1,410 @@
 """A deploy that changes what a task would answer changes its version, and no other does."""
 
-import importlib.util
-import itertools
+import importlib
+import os
+import shutil
+import subprocess
 import sys
+import textwrap
+from functools import partial
+from pathlib import Path
 
+import kombu
 import pytest
 
-SOURCE = """
-import functools
-import re
-import string
-from cache_middleware import Exact
+from cache_middleware import tenant
+from cache_middleware.keys import files
+from cache_middleware.keys.bytecode import Summary
+from cache_middleware.keys.versions import code_version
+from tests.support.releases import Releases
 
-SYSTEM = "Be brief."
-STYLES = {"plain": "Use plain words.", "all": [SYSTEM]}
-FOOTER = "Thanks."
-TEMPLATE = string.Formatter().format("{} {}", "Dear", "you").split() + [FOOTER]
-WORD = re.compile("[a-z]+")
-UNUSED = 1
-calls = 0
-log = []
+APP = """
+    import os
+    from celery import Celery
+    from cache_middleware import TaskCache
 
-def logged(function):
-    @functools.wraps(function)
-    def wrapper(*args):
-        return function(*args) + "!"
-    return wrapper
-
-def deep():
-    return "deep"
-
-@logged
-def helper(text, suffix="s"):
-    return text.upper() + deep() + suffix
-
-@functools.cache
-def remembered():
-    return "remembered"
-
-class Writer:
-    GREETING = "hello"
-    def write(self):
-        return self.GREETING
-
-def unrelated():
-    return "unrelated"
-
-@app.task(shared=False)
-def other_task():
-    return "other"
-
-class Base(app.Task):
-    model = "small"
-    def pick(self):
-        return "picked" + self.model
-
-@app.task(cache=Exact(ttl=60), name="ask", shared=False, bind=True, base=Base, max_retries=1)
-def ask(self, question, limit=20):
-    global calls
-    calls += 1
-    log.append(question)
-    parts = [SYSTEM, STYLES["plain"], TEMPLATE, WORD.findall(question), string.digits]
-    parts += helper(question), Writer().write(), remembered()
-    return parts, other_task(), self.pick(), limit
+    app = Celery("proj", broker="memory://")
+    app.conf.task_cache_url = os.environ["CACHE_SERVER"]
+    TaskCache(app)
+    runs = []
 """
+TASK = """
+from cache_middleware import Exact
+from proj.app import app, runs
+
+@app.task(cache=Exact())
+def ask():
+    runs.append(1)
+    return answer()
+"""
+DJANGO = {"DJANGO_SETTINGS_MODULE": "site_settings"}
+
+
+def case(answer, setup="", env=(), **others):
+    """A project whose task answers with what a deploy puts in the place of WORD."""
+    source = f"{setup}\ndef answer():\n    return {answer}\n{TASK}"
+    names = {name.replace("__", "/").replace("_dot_", "."): text for name, text in others.items()}
+    return {"proj/__init__.py": "", "proj/app.py": APP, "proj/tasks.py": source} | names, dict(env)
+
+
+def settings_class(config="", field="model: str = 'none'"):
+    return (
+        "from pydantic import BaseModel, Field\nfrom pydantic_settings import BaseSettings\n"
+        "class Llm(BaseModel):\n    name: str\n"
+        f"class Settings(BaseSettings):\n    model_config = dict({config})\n    {field}\n"
+    )
+
+
+HELPER = "def f(): return 'WORD'"
+PATHS = "from pathlib import Path\nHERE = Path(__file__).parent"
+CHANGES = {
+    "own constant": case("X", "X = 'WORD'"),
+    "item assignment": case("D['k']", "D = {}\nD['k'] = 'WORD'"),
+    "append": case("L[0]", "L = []\nL.append('WORD')"),
+    "+=": case("L[0]", "L = []\nL += ['WORD']"),
+    "under if": case("L[0]", "if app_is_on := True:\n    L = ['WORD']"),
+    "under try": case("L[0]", "try:\n    L = ['WORD']\nexcept OSError:\n    L = []"),
+    "unpacking": case("A[0]", "A, B = ['WORD'], []"),
+    "registry": case("R[0]()", f"R = []\n@R.append\n{HELPER}"),
+    "cached_property": case(
+        "C().p",
+        "import functools\nclass C:\n    @functools.cached_property\n    def p(_): return 'WORD'",
+    ),
+    "singledispatch": case(
+        "f(1)",
+        "import functools\n@functools.singledispatch\ndef f(x): ...\n"
+        "@f.register\ndef _(x: int): return 'WORD'",
+    ),
+    "closure over a dict": case("f()", "f = (lambda d: lambda: d['k'])({'k': 'WORD'})"),
+    "global": case("X", "X = 'WORD'\ndef reset():\n    global X\n    X = None"),
+    "docstring": case("f.__doc__", "def f():\n    'WORD'"),
+    "LangGraph node": case(
+        "graph.invoke({})['text']",
+        "from langgraph.graph import StateGraph\ndef node(state): return {'text': 'WORD'}\n"
+        "graph = StateGraph(dict).add_node(node).set_entry_point('node').compile()",
+    ),
+    "helper": case("f()", "from proj.helpers import f", proj__helpers_dot_py=HELPER),
+    "dict": case("m.D[1]", "from . import m", proj__m_dot_py="D = {1: 'WORD'}"),
+    "prompt list": case("prompts.ALL[0]", "import prompts", prompts_dot_py="ALL = ['WORD']"),
+    "helper's helper": case(
+        "f()", "from a import f", a_dot_py="from b.c import *", b__c_dot_py=HELPER
+    ),
+    "import in a function": case(
+        "g()", "def g():\n    from .late import f\n    return f()", proj__late_dot_py=HELPER
+    ),
+    "namespace in a namespace": case(
+        "g()", "def g():\n    from x.y import z\n    return z.f()", x__y__z_dot_py=HELPER
+    ),
+    "import by name": case(
+        "importlib.import_module('proj.plugins.' + 'A'.lower()).f()",
+        "import importlib",
+        proj__plugins__a_dot_py=HELPER,
+    ),
+    "shipped file": case(
+        "next(HERE.glob('*/*.j2')).read_text()", PATHS, proj__prompts__a_dot_j2="WORD"
+    ),
+    "literal path": case("open('texts/a.txt').read()", texts__a_dot_txt="WORD"),
+    "joined path": case("(HERE.parent / 'a.md').read_text()", PATHS, a_dot_md="WORD"),
+    "literal folder": case("next(Path('texts').iterdir()).read_text()", PATHS, texts__a="WORD"),
+    "binary file": case("(HERE / 'm.bin').read_text()[1:]", PATHS, proj__m_dot_bin="\0WORD"),
+    "path in a variable": case(
+        "open(os.environ['PROMPT']).read()", "import os", {"PROMPT": "{folder}/p"}, p="WORD"
+    ),
+    "variable": case("os.getenv('MODEL')", "import os", {"MODEL": "WORD"}),
+    "variable by prefix": case(
+        "env('MODEL')", "import os\nenv = lambda n: os.environ[f'LLM_{n}']", {"LLM_MODEL": "WORD"}
+    ),
+    "variable that is no secret": case("os.getenv('SORT_KEY')", "import os", {"SORT_KEY": "WORD"}),
+    "dotenv": case(
+        "dotenv.dotenv_values('.env')['MODEL']", "import dotenv", _dot_env="MODEL='WORD'"
+    ),
+    "pydantic prefix": case(
+        "Settings().model", settings_class("env_prefix='app_'"), {"APP_MODEL": "WORD"}
+    ),
+    "pydantic nested": case(
+        "Settings().llm.name",
+        settings_class("env_nested_delimiter='__'", "llm: Llm"),
+        {"LLM__NAME": "WORD"},
+    ),
+    "pydantic .env, imported late": case(
+        "g()",
+        "def g():\n    from .conf import Settings\n    return Settings().model",
+        proj__conf_dot_py=settings_class("env_prefix='APP_', env_file='.env'"),
+        _dot_env="# models\r\nexport app_model = WORD  # for now\r\n",
+    ),
+    "Django setting": case(
+        "settings.LLM['model']",
+        "from django.conf import settings",
+        DJANGO,
+        site_settings_dot_py="LLM = {'model': 'WORD'}",
+    ),
+    "Django setting that names code": case(
+        "import_string(settings.BACKEND)()",
+        "from django.conf import settings\nfrom django.utils.module_loading import import_string",
+        DJANGO,
+        site_settings_dot_py="BACKEND = 'backends.f'",
+        backends_dot_py=HELPER,
+    ),
+    "Django template": case(
+        "render_to_string('a.txt')[:]",
+        "import django\ndjango.setup()\nfrom django.template.loader import render_to_string",
+        DJANGO,
+        site_settings_dot_py="import pathlib\nTEMPLATES = [{'DIRS': [pathlib.Path.cwd() / 't'], "
+        "'BACKEND': 'django.template.backends.django.DjangoTemplates'}]",
+        t__a_dot_txt="WORD",
+    ),
+}
 
 
 @pytest.fixture
-def deploy(make_app, tmp_path, monkeypatch, acme):
-    numbers = itertools.count()
-
-    def load(source):
-        path = tmp_path / f"release{next(numbers)}.py"
-        path.write_text(source)
-        spec = importlib.util.spec_from_file_location("agent_tasks", path)
-        module = importlib.util.module_from_spec(spec)
-        module.app = make_app()
-        monkeypatch.setitem(sys.modules, spec.name, module)
-        spec.loader.exec_module(module)
-        return module
-
-    return load
+def releases(tmp_path):
+    return Releases(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ("log.append(question)", "log.append(question * 2)"),
-        ("Be brief.", "Be thorough."),
-        ("Use plain words.", "Use long words."),
-        ("Thanks.", "Bye."),
-        ("[a-z]+", "[a-y]+"),
-        ("upper()", "lower()"),
-        ('"deep"', '"deeper"'),
-        ('"!"', '"?"'),
-        ('suffix="s"', 'suffix="z"'),
-        ('"remembered"', '"forgotten"'),
-        ('"hello"', '"hi"'),
-        ('"other"', '"another"'),
-        ('"small"', '"large"'),
-        ('"picked"', '"chosen"'),
-        ("limit=20", "limit=50"),
-        ("limit=20", "limit=20, extra=None"),
-        ("ttl=60", "ttl=5"),
-        ("ttl=60", "ttl=60, tags=['new']"),
-    ],
-)
-def test_a_change_gives_a_miss_and_older_code_still_invalidates(deploy, old, new):
-    assert old in SOURCE
-    before, after = deploy(SOURCE), deploy(SOURCE.replace(old, new))
-    before.ask("q")
-    after.ask("q")
-    after.ask("q")
-    assert after.calls == 1
-
-    assert before.ask.invalidate("q") == 2
-    after.ask("q")
-    assert after.calls == 2
+def worded(texts, word):
+    return {name: text.replace("WORD", word) for name, text in texts.items()}
 
 
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ("    calls += 1", "    # counted\n\n    calls   +=   1  # here"),
-        ("parts = [SYSTEM, ", "parts = [\n        (SYSTEM),\n        "),
-        ('"deep"', "'de' 'ep'"),
-        ("import re", "\n\n\nimport re"),
-        ("UNUSED = 1", "UNUSED = 2"),
-        ('"unrelated"', '"still unrelated"'),
-        ("max_retries=1", "max_retries=2"),
-    ],
-)
-def test_comments_formatting_and_unrelated_code_keep_the_entries(deploy, old, new):
-    assert old in SOURCE
-    before, after = deploy(SOURCE), deploy(SOURCE.replace(old, new))
-    after.log.append("state that a run has left")
-    before.ask("q")
-    after.ask("q")
-    assert after.calls == 0
+def ask():
+    tasks = importlib.import_module("proj.tasks")
+    with tenant("acme"):
+        return str(tasks.ask()), len(tasks.runs)
 
 
-def test_a_version_of_ones_own_replaces_the_fingerprint(deploy):
-    source = SOURCE.replace("ttl=60", "ttl=60, version='one'")
-    deploy(source).ask("q")
-    same, bumped = deploy(source.replace("brief", "long")), deploy(source.replace("one", "two"))
-    same.ask("q")
-    bumped.ask("q")
-    assert (same.calls, bumped.calls) == (0, 1)
+@pytest.mark.parametrize("kind", CHANGES)
+def test_a_change_gives_the_new_answer_and_another_folder_the_stored_one(releases, redis_url, kind):
+    contents, env = CHANGES[kind]
+    if kind == "LangGraph node":
+        importlib.import_module("langgraph.graph")  # once, not in each of the three processes
+    answers = [
+        releases.run(worded(contents, word), ask, worded(env, word) | {"CACHE_SERVER": redis_url})
+        for word in ("old", "new", "new")
+    ]
+    assert answers == [("old", 1), ("new", 1), ("new", 0)]
 
 
-def test_a_file_edited_under_a_running_process_does_not_lend_it_the_new_version(deploy, tmp_path):
-    edited = SOURCE.replace("upper()", "lower()")
-    running = deploy(SOURCE)
-    (tmp_path / "release0.py").write_text(edited)
-    assert running.ask("q") != deploy(edited).ask("q")
+PROJECT = {
+    "proj/__init__.py": "",
+    "proj/prompt.txt": "Be brief.",
+    "proj/unused.py": "X = 1",
+    "proj/tasks.py": """
+        import os
+        from django.conf import settings
 
+        class Writer:
+            size = 5
 
-LIBRARY = """
-import functools
-import types
-
-prompts = types.ModuleType("library.prompts")
-prompts.SYSTEM = "nested"
-
-class Config:
-    MODEL = "configured"
-
-def bare(function):
-    def wrapper(*args):
-        return function(*args)
-    return wrapper
-
-def styled(*style):
-    return lambda function: functools.wraps(function)(lambda *args: (style, function(*args)))
-"""
-STYLES = """
-import pydantic
-import library
-from library import Config, bare, styled
-from cache_middleware import Exact
-
-TONE = "friendly"
-
-class Request(pydantic.BaseModel):
-    model: str = "small"
-
-class Answer(pydantic.BaseModel):
-    text: str = pydantic.Field(description="one line")
-
-class Base(app.Task):
-    examples = ["first example"]
-
-@bare
-def helper():
-    return "helped"
-
-@app.task(cache=Exact(), name="ask", shared=False, bind=True, base=Base)
-@styled("formal", TONE)
-def ask(self, request: Request):
-    return Answer.model_json_schema(), self.examples, library.prompts.SYSTEM, Config.MODEL, helper()
-
-@app.task(cache=Exact(), name="hidden", shared=False)
-@bare
-def hidden():
-    return "behind a decorator"
-"""
+        def ask(a, b):
+            names = "HOSTNAME", "POD_IP", "OPENAI_API_KEY", "HF_TOKEN", "DATABASE_URL", "IGNORED"
+            found = [os.getenv(name) for name in (*names, "CI_JOB", "MODEL") if name]
+            return found, settings.BASE_DIR, settings.LLM, settings.SECRET_KEY, {"data": ".env"}
+    """,
+    "site_settings.py": """
+        import os, pathlib
+        BASE_DIR = pathlib.Path(__file__).parent
+        SECRET_KEY = os.environ["SECRET"]
+        LLM = {"api_key": SECRET_KEY, "prompt": BASE_DIR / "proj" / "prompt.txt"}
+        UNUSED = os.getenv("OTHER")
+    """,
+    ".env": "MODEL=small\nOPENAI_API_KEY=one\n",
+}
+ENV = DJANGO | {"SECRET": "one", "HF_TOKEN": "hf_" + "a1" * 17, "DATABASE_URL": "pg://u:one@db/x"}
+SOURCE = textwrap.dedent(PROJECT["proj/tasks.py"])
 
 
 @pytest.mark.parametrize(
-    ("task", "text"),
+    ("contents", "env"),
     [
-        ("ask", "one line"),
-        ("ask", "small"),
-        ("ask", "first example"),
-        ("ask", "formal"),
-        ("ask", "friendly"),
-        ("ask", "nested"),
-        ("ask", "configured"),
-        ("ask", "helped"),
-        ("hidden", "behind a decorator"),
+        ({"proj/tasks.py": "\ufeff" + "# Tasks.\n" * 300 + SOURCE.replace("\n", "\r\n")}, {}),
+        ({"proj/tasks.py": SOURCE.replace('"', "'").replace(" if", "\n  if")}, {}),
+        ({"proj/unused.py": "X = 2", "notes.txt": "", "out.csv": "1", "uploads/a.txt": "a"}, {}),
+        ({"proj/app.log": "1", "proj/app.log.1": "", "proj/logs/a": "", "proj/b.png": b"\0"}, {}),
+        ({".env": "# Ours.\nOPENAI_API_KEY=two\nHOSTNAME=b\nMODEL = 'small'\nOTHER=1"}, {}),
+        ({}, {"HOSTNAME": "b", "POD_IP": "127.0.0.2", "OTHER": "1", "IGNORED": "1", "CI_JOB": "1"}),
+        ({}, {"SECRET": "two", "OPENAI_API_KEY": "two", "HF_TOKEN": "hf_" + "b2" * 17}),
+        ({}, {"DATABASE_URL": "pg://u:two@db/x"}),
+    ],
+)  # fmt: skip
+def test_what_cannot_change_an_answer_keeps_the_version(releases, contents, env):
+    before = releases.version(PROJECT, env=ENV)
+    assert releases.version(PROJECT | contents, env=ENV | env) == before
+    assert before.settings.keys() == {"DATABASE_URL", "MODEL", "settings.BASE_DIR", "settings.LLM"}
+
+
+@pytest.mark.parametrize("name", ["OPENAI_BASE_URL", "AZURE_OPENAI_ENDPOINT", "DATABASE_URL"])
+def test_a_variable_changes_the_version_but_not_its_code(releases, name):
+    old, new = (releases.version(PROJECT, env=ENV | {name: f"http://127.0.0.1/{n}"}) for n in "12")
+    assert old.digest != new.digest
+    assert old.code == new.code
+    assert [each for each in old.settings if old.settings[each] != new.settings[each]] == [name]
+
+
+def test_a_formatter_keeps_the_digests_of_a_real_package(tmp_path):
+    digests = []
+    for width in ("60", "120"):
+        folder = shutil.copytree(Path(kombu.__file__).parent / "utils", tmp_path / width)
+        ruff = [sys.executable, "-m", "ruff", "format", "--isolated", "--no-cache"]
+        subprocess.run([*ruff, "--line-length", width, folder], check=True)
+        sources = [path.read_text() for path in sorted(folder.glob("*.py"))]
+        digests.append([Summary(compile(each, "", "exec")).digest for each in sources])
+    assert digests[0] == digests[1]
+    assert len({*digests[0]}) > 10
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("if a:\n  b()\nc()", "if a:\n  b()\n  c()"),
+        ("if a: b()", "if not a: b()"),
+        ("for a in b:\n  if c: continue\n  d()", "for a in b:\n  if c: break\n  d()"),
+        ("try:\n  a()\n  b()\nexcept E: c()", "try:\n  a()\nexcept E: c()\nelse:\n  b()"),
+        ("a = 1", "a = 1.0"),
+        ("a = 1", "a = True"),
+        ("a in {1, 2}", "a in {1, 3}"),
+        ("def f(a, b): return a - b", "def f(a, b): return b - a"),
+        ("def f(a, b): ...", "def f(a, *, b): ..."),
+        ("class A:\n  x = 1", "class A:\n  x = 2"),
+        ("while True: pass", "while a: pass"),
     ],
 )
-def test_schemas_decorators_and_dotted_constants_count(deploy, monkeypatch, task, text):
-    def version(replacement):
-        library = type(sys)("library")
-        exec(LIBRARY.replace(text, replacement), vars(library))
-        monkeypatch.setitem(sys.modules, "library", library)
-        module = deploy(STYLES.replace(text, replacement))
-        return getattr(module, task).cache_pipeline.plan.version
+def test_code_that_differs_slightly_has_another_digest(one, other):
+    assert Summary(compile(one, "", "exec")).digest != Summary(compile(other, "", "exec")).digest
 
-    assert version(text) == version(text) != version("changed")
+
+def installed(name, version, *modules, extra=()):
+    """The files that pip would write, given modules as pairs of path and text."""
+    info = f"site-packages/{name}-{version}.dist-info"
+    record = "".join(f"{path},sha256={text.encode().hex()},1\n" for path, text in modules)
+    return {f"site-packages/{path}": text for path, text in modules} | {
+        f"{info}/METADATA": f"Name: {name}\nVersion: {version}\n",
+        f"{info}/RECORD": record,
+        **{f"{info}/{file}": text for file, text in extra},
+    }
+
+
+FROM_FOLDER = [("direct_url.json", '{"url": "file:///lib", "dir_info": {}}')]
+USER = {"proj/tasks.py": "def ask():\n    from space import lib"}
+LIBRARY = USER | installed("lib", 1, ("space/lib.py", ""))
+OWN = ("proj/__init__.py", ""), ("proj/tasks.py", "from . import b\ndef ask(): ...")
+INSTALLS = {
+    "upgraded": lambda n: USER | installed("lib", n, ("space/lib.py", "")),
+    "rebuilt": lambda n: USER | installed("lib", 1, ("space/lib.py", n), extra=FROM_FOLDER),
+    "editable": lambda n: USER | installed("lib", 1, ("pth", "")) | {"src/space/lib.py": f"x={n}"},
+    "own package": lambda n: installed("proj", 1, *OWN, ("proj/b.py", f"x={n}")),
+    "not imported": lambda n: LIBRARY | installed("b", n, ("space/b.py", ""), ("space/b.txt", n)),
+}
+
+
+@pytest.mark.parametrize("kind", INSTALLS)
+def test_an_installed_distribution_counts_if_it_is_imported(releases, kind):
+    path = ["", "src", "site-packages"]
+    old, same, new = (releases.version(INSTALLS[kind](n), path=path) for n in "112")
+    assert old == same
+    assert (old == new) == (kind == "not imported")
+
+
+def edit_then_version(name):
+    function = importlib.import_module("proj.tasks").ask
+    while Path(name).stat().st_ctime <= files._STARTED:  # a file's clock ticks slowly
+        Path(name).write_text("X = 'new'")
+    return code_version([function])
+
+
+def relink_then_version():
+    function = importlib.import_module("proj.tasks").ask
+    while Path("current").lstat().st_ctime <= files._STARTED or os.readlink("current") == "old":  # noqa: PTH115
+        Path("current").unlink()
+        Path("current").symlink_to("new")
+    return code_version([function])
+
+
+@pytest.mark.parametrize("name", ["proj/m.py", "proj/prompt.txt"])
+def test_a_file_edited_under_a_process_does_not_lend_it_the_new_version(releases, name):
+    old = {"proj/tasks.py": "from . import m\ndef ask(): ...", "proj/m.py": "", name: "X = 'old'"}
+    running = releases.run(old, partial(edit_then_version, name))
+    assert running not in (releases.version(old), releases.version(old | {name: "X = 'new'"}))
+
+
+def test_nor_does_a_link_that_is_pointed_at_another_release(releases, monkeypatch):
+    contents = {f"{word}/proj/tasks.py": f"X = '{word}'\ndef ask(): ..." for word in ("old", "new")}
+    write = releases.write
+
+    def write_with_link(contents):
+        (folder := write(contents)).joinpath("current").symlink_to("old")
+        return folder
+
+    monkeypatch.setattr(releases, "write", write_with_link)
+    running = releases.run(contents, relink_then_version, path=["current"])
+    assert running != releases.version(contents, path=["new"])
+
+
+def reload_after_edit():
+    tasks = importlib.import_module("proj.tasks")
+    before = code_version([tasks.ask])
+    Path("proj/m.py").write_text("X = 'longer'")
+    importlib.reload(tasks.m)
+    return before, code_version([tasks.ask])
+
+
+def test_a_reloaded_module_is_read_again(releases):
+    contents = {"proj/tasks.py": "from . import m\ndef ask(): ...", "proj/m.py": "X = 1"}
+    before, after = releases.run(contents, reload_after_edit)
+    assert before != after
+
+
+def test_a_script_has_the_version_that_it_has_as_a_module(releases):
+    script = """
+        from cache_middleware.keys.versions import code_version
+        class Style: ...
+        def ask(style=Style): return style in {"a", "b", "c"}
+        print(code_version([ask]).digest)
+    """
+    folder = releases.write({"script.py": script})
+    ways = [["script.py"], ["-m", "script"], ["-c", "import script"]]
+    assert len({subprocess.check_output([sys.executable, *way], cwd=folder) for way in ways}) == 1
+
+
+def test_past_the_limit_a_file_counts_by_its_start_and_its_size(releases):
+    start = b"a" * files.MAX_FILE_BYTES
+    contents = [start + b"x", start + b"y", start + b"xx", b"b" + start]
+    project = {"proj/tasks.py": "def ask(): ..."}
+    found = [releases.version(project | {"proj/big.txt": each}).digest for each in contents]
+    assert [found.index(each) for each in found] == [0, 0, 2, 3]
+
+
+def test_a_prompt_saved_as_utf16_is_text(releases):
+    project = {"proj/tasks.py": "def ask(): ..."}
+    old, new = (releases.version(project | {"proj/p.txt": w.encode("utf-16")}) for w in "ab")
+    assert old != new
+
+
+def ask_or_invalidate(should_invalidate):
+    tasks = importlib.import_module("proj.tasks")
+    with tenant("acme"):
+        return tasks.ask.invalidate() if should_invalidate else ask()[1]
+
+
+@pytest.fixture
+def deploy(releases, redis_url):
+    """Call the task of a release, and return how often it ran. Or invalidate the call."""
+
+    def run(policy="", parameters="", answer="1", should_invalidate=False):
+        contents, _ = case(answer)
+        source = contents["proj/tasks.py"].replace("Exact()", f"Exact({policy})")
+        contents["proj/tasks.py"] = source.replace("ask()", f"ask({parameters})")
+        action = partial(ask_or_invalidate, should_invalidate)
+        return releases.run(contents, action, {"CACHE_SERVER": redis_url})
+
+    return run
+
+
+def test_older_code_invalidates_the_entries_of_newer_code(deploy):
+    assert [deploy(), deploy(answer="2"), deploy(answer="2")] == [1, 1, 0]
+    assert deploy(should_invalidate=True) == 2
+    assert deploy(answer="2") == 1
+
+
+def test_a_version_of_ones_own_replaces_the_code_but_not_the_policy_or_the_defaults(deploy):
+    assert [deploy("version=1"), deploy("version=1", answer="2"), deploy("version=2")] == [1, 0, 1]
+    assert deploy("version=1, ttl=5") == deploy("version=1, tags=['new']") == 1
+    assert deploy("version=1", "limit=20") == deploy("version=1", "limit=50") == 1
