@@ -114,6 +114,7 @@ class Shortcuts:
         self.are_possible = (
             bool(policy.ttl or self._may_follow)
             and policy.vary is None
+            and policy.each is None
             and not (isinstance(policy, Semantic) and policy.shadow)
             and "auth" not in (task.serializer, conf.task_serializer, conf.result_serializer)
             and not isinstance(task.backend, RPCBackend)

@@ -22,6 +22,7 @@ from cache_middleware.core import context
 from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.core.outcomes import Outcome
 from cache_middleware.core.policy import SingleFlight
+from cache_middleware.engine.batches import pipeline_for
 from cache_middleware.engine.callers import Call, Caller
 from cache_middleware.engine.drivers import BLOCKING
 from cache_middleware.engine.explaining import Explanation, explain
@@ -134,7 +135,7 @@ class CachedTask(Task):  # type: ignore[misc]
             ignore_env=lambda: cache.settings.ignore_env,
         )
         _check_function(plan)
-        return Pipeline(plan, cache)
+        return pipeline_for(plan, cache)
 
     @cached_property
     def _task_cache(self) -> "TaskCache | None":

@@ -18,6 +18,7 @@ class KeyOptions(TypedDict, total=False):
     version: str | int | None
     sort_keys: bool
     key: Callable[..., Any] | None
+    each: str | None
     scope: Scope
     skip_decorators: bool
 
@@ -40,6 +41,8 @@ class SingleFlight:
     version: replaces the default, a digest of the code and settings behind the function.
     sort_keys: the order of dict keys does not matter to this function.
     key: a function of the call's arguments whose value stands for them in the key.
+    each: names an argument that is a list, whose items are cached one by one. The body gets the
+        missing ones, and returns a list as long. The other options then see one item.
     scope: who shares a result: one user, where the call has one; the tenant; or everybody.
     skip_decorators: the function's own decorators need not run on a hit.
     """
@@ -60,6 +63,7 @@ class SingleFlight:
         sort_keys: bool = False,
         *,
         key: Callable[..., Any] | None = None,
+        each: str | None = None,
         scope: Scope = "user",
         skip_decorators: bool = False,
     ) -> None:
@@ -72,6 +76,7 @@ class SingleFlight:
         self.version = version
         self.sort_keys = checks.flag("sort_keys", sort_keys)
         self.key = checks.function("key", key)
+        self.each = None if each is None else checks.text("each", each)
         self.scope = scope
         self.skip_decorators = checks.flag("skip_decorators", skip_decorators)
 

@@ -25,9 +25,22 @@ class Explanation(NamedTuple):
         return f"{self.outcome}: {self.reason}"
 
 
-def explain(pipeline: Pipeline, call: Call, marker: Source | None = None) -> Explanation:
+def explain(pipeline: Pipeline, call: Call) -> Explanation:
     """It changes nothing. Raises TypeError as the call would."""
     pipeline.plan.parameters.bind(call.args, call.kwargs)
+    parts = [_explain_single(pipeline, single) for single in pipeline.single_calls(call)]
+    if len(parts) == 1:
+        return parts[0]
+    if not parts:
+        return _uncached(Uncached("bad_argument", "`each` needs a list that is not empty"))
+    hits = [part for part in parts if part.outcome is Outcome.HIT]
+    first = next((part for part in parts if part.outcome is not Outcome.HIT), parts[0])
+    which = "the first" if len(hits) == len(parts) else "the first of the others"
+    reason = f"{len(hits)} of its {len(parts)} items are stored. Of {which}: {first.reason}"
+    return Explanation(first.outcome, reason)
+
+
+def _explain_single(pipeline: Pipeline, call: Call, marker: Source | None = None) -> Explanation:
     if pipeline.host.settings.address is None:
         return _uncached(Uncached("no_server"))
     admitted = pipeline.admit(call, marker)
@@ -53,7 +66,7 @@ def _explain_key(pipeline: Pipeline, call: Call, admitted: Admitted) -> Explanat
     if pipeline.is_shadow:
         return _explain_meaning(pipeline, admitted, "in shadow mode the body always runs")
     if entry and entry.kind == "private":
-        return explain(pipeline, call, Source.of(pipeline.host.store, key, entry.serial))
+        return _explain_single(pipeline, call, Source.of(pipeline.host.store, key, entry.serial))
     if entry:
         return _explain_entry(entry)._replace(key=key.call)
     if followers is not None:

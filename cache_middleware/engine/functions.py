@@ -7,11 +7,12 @@ from types import FunctionType, MethodType
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
 from cache_middleware.core import context
+from cache_middleware.engine.batches import pipeline_for
 from cache_middleware.engine.callers import Call, Caller
 from cache_middleware.engine.drivers import ASYNCIO, BLOCKING
 from cache_middleware.engine.explaining import Explanation, explain
 from cache_middleware.engine.invalidating import invalidate
-from cache_middleware.engine.pipeline import Pipeline, PipelineHost
+from cache_middleware.engine.pipeline import PipelineHost
 from cache_middleware.engine.plan import Plan
 from cache_middleware.keys.arrivals import django_locale
 
@@ -66,7 +67,7 @@ def cache_function(
     )
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         plan.refuse("a generator cannot be cached: return a list")
-    pipeline = Pipeline(plan, host)
+    pipeline = pipeline_for(plan, host)
 
     def call_of(args: Any, kwargs: Any) -> Call:
         mode = context.current.get().mode

@@ -6,6 +6,7 @@ from typing import Any
 
 from cache_middleware.core.codec import EncodingError
 from cache_middleware.core.errors import NoTenantError
+from cache_middleware.engine.callers import Call, Caller
 from cache_middleware.engine.pipeline import Pipeline
 from cache_middleware.store import upkeep
 from cache_middleware.store.keyspace import Key
@@ -19,7 +20,8 @@ def invalidate(pipeline: Pipeline, forms: Iterable[Form]) -> int:
     It reaches every version, user, header and `vary` value. Raises CacheUnavailableError.
     """
     plan, host = pipeline.plan, pipeline.host
-    bound = [plan.parameters.bind(*form) for form in forms]
+    singles = [single for form in forms for single in pipeline.single_calls(Call(*form, Caller()))]
+    bound = [plan.parameters.bind(single.args, single.kwargs) for single in singles]
     if host.settings.address is None:
         return 0
     store, tenant = host.store, None

@@ -1,21 +1,22 @@
 """What a call does once it leads a flight: look by meaning, run its body, and end the flight."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from cache_middleware.core import context
 from cache_middleware.core.outcomes import Outcome, Uncached
 from cache_middleware.core.reasons import warn_uncached
 from cache_middleware.engine.admission import Admitted, admit, own_audience
-from cache_middleware.engine.callers import Call
+from cache_middleware.engine.callers import Call, Caller
 from cache_middleware.engine.drivers import Driver
 from cache_middleware.engine.endings import decide
 from cache_middleware.engine.plan import Plan
 from cache_middleware.engine.results import Result, dependency_on, veto_of
 from cache_middleware.semantic.policy import Semantic
-from cache_middleware.store.leases import Ended, Ending, Lease, put
+from cache_middleware.store.leases import Ended, Ending, Lease, back_off, put
 from cache_middleware.store.runs import Dependency, Host, Run
+from cache_middleware.store.store import Store
 from cache_middleware.store.values import Source
 from cache_middleware.store.watcher import watcher
 
@@ -86,7 +87,7 @@ class Leader:
         key, own = admitted.key, own_audience(self._host, self._call)
         try:
             if (delay := caller.retry_delay(error)) is not None:
-                self._lease.back_off(delay)
+                back_off(self._host.store, [self._lease], delay)
                 return Result(Outcome.MISS, value, error, key=key)
             ending, problem, private = decide(plan, admitted, caller, own, run, value, error)
             if self._search and (semantic := self._semantic()):
@@ -97,16 +98,12 @@ class Leader:
             raise
         if problem:
             self._host.store.counter.note(key.namespace, key.task, *problem)
-        uncached, sources = ended.uncached, [*ending.sources]
+        uncached, store = ended.uncached, self._host.store
         if private and ended.serial:
-            marker = Source.of(self._host.store, key, ended.serial)
-            sources = [marker, *private.sources]
-            admitted, ended = self._store_privately(marker, private._replace(sources=sources))
-        if ended.serial:
-            sources.append(Source.of(self._host.store, admitted.key, ended.serial))
-        is_shareable = bool(ended.serial) and ending.kind != "rerun"
-        veto, is_entry = veto_of(plan, is_fresh=ended.is_entry), ended.is_entry and error is None
-        dependency = Dependency(admitted.audience, sources, veto, is_shareable, is_entry)
+            marker = Source.of(store, key, ended.serial)
+            ending = private._replace(sources=[marker, *private.sources])
+            admitted, ended = self._store_privately(marker, ending)
+        dependency = dependency_after(store, plan, admitted, ending, ended)
         outcome = Outcome.UNCACHED if uncached else Outcome.MISS
         return Result(outcome, value, error, uncached, key, dependency)
 
@@ -121,15 +118,36 @@ class Leader:
         self._end(Ending(kind=self._call.caller.own_fate(interruption) or "abandoned"))
 
     def _end(self, ending: Ending) -> Ended:
-        call, key = self._call, self._admitted.key
+        call = self._call
         mode = {call.mode: True} if call.mode else {}
         ended = self._lease.end(ending, place=call.caller.place, **mode)
-        if ended.followers:
-            watcher.look_now()
-            call.caller.wake(self._lease.flight)
-        if ended.uncached:
-            warn_uncached(key.task, *ended.uncached)
-            if ended.uncached.reason == "unavailable":  # the script counts the other reasons
-                counter = self._host.store.counter
-                counter.count(key.namespace, key.task, "uncached", reason="unavailable")
+        report(call.caller, [self._lease], [ended])
         return ended
+
+
+def report(caller: Caller, leases: Sequence[Lease], ended: Sequence[Ended]) -> None:
+    """Wake the followers of flights that have ended together, and say what was not kept."""
+    pairs = list(zip(leases, ended, strict=True))
+    if followed := next((lease for lease, each in pairs if each.followers), None):
+        watcher.look_now()
+        caller.wake(followed.flight)  # those that are parked on the others are found by polling
+    for lease, each in pairs:
+        if each.uncached:
+            key = lease.key
+            warn_uncached(key.task, *each.uncached)
+            if each.uncached.reason == "unavailable":  # the script counts the other reasons
+                lease.store.counter.count(key.namespace, key.task, "uncached", reason="unavailable")
+
+
+def dependency_after(
+    store: Store, plan: Plan, admitted: Admitted, ending: Ending, ended: Ended
+) -> Dependency:
+    """What a run's own value means for the body that has made the call."""
+    own = [Source.of(store, admitted.key, ended.serial)] if ended.serial else []
+    return Dependency(
+        admitted.audience,
+        [*ending.sources, *own],
+        veto_of(plan, is_fresh=ended.is_entry),
+        is_shareable=bool(own) and ending.kind != "rerun",
+        is_entry=ended.is_entry and ending.kind is None,
+    )

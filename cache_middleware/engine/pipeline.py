@@ -72,6 +72,10 @@ class Pipeline:
     def admit(self, call: Call, marker: Source | None = None) -> Admitted | Uncached:
         return admit(self.plan, self.host, call, marker)
 
+    def single_calls(self, call: Call) -> list[Call]:
+        """Those that have a key each, and together make up the call."""
+        return [call]
+
     def obstacle(self) -> Uncached | None:
         """Why no call may use the cache now. It asks the server once a second."""
         store = self.host.store
@@ -84,13 +88,13 @@ class Pipeline:
 
     async def _answer(self, call: Call, driver: Driver, marker: Source | None = None) -> Result:
         if self.host.settings.address is None:
-            return await self._run_uncached(call, driver, Uncached("no_server"))
+            return await self.run_uncached(call, driver, Uncached("no_server"))
         if driver.may_block or is_quick_to_admit(self.plan, call):
             admitted = self.admit(call, marker)
         else:
             admitted = await driver.work(self.admit, call, marker)
         if isinstance(admitted, Uncached):
-            return await self._run_uncached(call, driver, admitted)
+            return await self.run_uncached(call, driver, admitted)
 
         try:
             found = await self._find(call, driver, admitted)
@@ -105,17 +109,17 @@ class Pipeline:
             case Source() if marker is None:
                 return await self._answer(call, driver, marker=found)
             case Source():  # a private key holds no marker
-                result = await self._run_uncached(call, driver, Uncached("corrupt"))
+                result = await self.run_uncached(call, driver, Uncached("corrupt"))
             case Uncached():
-                result = await self._run_uncached(call, driver, found)
+                result = await self.run_uncached(call, driver, found)
 
         if call.mode == "refresh" and result.outcome is Outcome.UNCACHED:
             await driver.work(upkeep.drop_soon, self.host.store, admitted.key)
         elif result.error is not None and self.plan.policy.stale_if_error and not call.mode:
             if call.caller.has_failed(result.error):
-                return await driver.work(self._fall_back, call, admitted, result)
+                return await driver.work(self.fall_back, call, admitted, result)
         elif result.stored and result.stored.should_renew:
-            await self._renew(call, driver)
+            await self.renew(call, driver)
         return result
 
     async def _find(
@@ -133,7 +137,7 @@ class Pipeline:
         if self.is_shadow:  # under a variant of its own, it meets no entry and no flight
             key = key._replace(variant=f"{key.variant}.{new_token()}")
         reader = running.get()
-        args = _lookup_args(call, is_read=reader is not None and reader.credits is not None)
+        args = lookup_args(call, reader)
         lease = settings.lease if caller.may_lead else 0
         prepared = call.prepare(key.call) if call.prepare and not reader else None
 
@@ -147,7 +151,7 @@ class Pipeline:
                 case Stored():
                     if found.is_at_hand and (result := self._open_quickly(admitted, found)):
                         return result
-                    if opened := await driver.work(self._open, call, admitted, found):
+                    if opened := await driver.work(self.open, call, admitted, found):
                         return opened
                 case Granted():
                     return Lease(store, key, found, lease)
@@ -185,7 +189,7 @@ class Pipeline:
         except DecodingError:
             return None
 
-    def _open(self, call: Call, admitted: Admitted, stored: Stored) -> Result | Uncached | None:
+    def open(self, call: Call, admitted: Admitted, stored: Stored) -> Result | Uncached | None:
         """None says to look again: the record was of no use, and has been dropped."""
         store, key = self.host.store, admitted.key
         try:
@@ -207,7 +211,7 @@ class Pipeline:
             if lease.end(Ending(kind="abandoned"), quiet=True).followers:
                 call.caller.wake(lease.flight)
 
-    async def _run_uncached(self, call: Call, driver: Driver, why: Uncached) -> Result:
+    async def run_uncached(self, call: Call, driver: Driver, why: Uncached) -> Result:
         if call.body is None or call.mode == "renew":
             return Result(None, uncached=why)
         is_doubtful = why.reason == "bad_signature"  # Python's own error is likely to follow
@@ -229,14 +233,14 @@ class Pipeline:
             namespace = store.keyspace.shared if is_global else store.keyspace.of(tenant)
             store.counter.count(namespace, self.plan.task, "uncached", reason=why.reason)
 
-    def _fall_back(self, call: Call, admitted: Admitted, failed: Result) -> Result:
+    def fall_back(self, call: Call, admitted: Admitted, failed: Result) -> Result:
         with suppress(CacheUnavailableError, DecodingError):
             if not self.obstacle():
                 stored = fall_back(self.host.store, admitted.key, call.caller.place, failed.outcome)
                 return (stored and self._load(admitted, stored)) or failed
         return failed
 
-    async def _renew(self, call: Call, driver: Driver) -> None:
+    async def renew(self, call: Call, driver: Driver) -> None:
         if not await driver.work(call.caller.renew_elsewhere, call):
             renewal = await driver.work(self._renewal_of, call)
             driver.start(self._call_apart(renewal, driver))
@@ -255,7 +259,8 @@ class Pipeline:
             warn_once(f"Renewing a stale entry of {self.plan.task} raised {type(error).__name__}.")
 
 
-def _lookup_args(call: Call, *, is_read: bool) -> dict[str, Any]:
+def lookup_args(call: Call, reader: Run | None) -> dict[str, Any]:
+    """For store/lua/look.lua. `reader` is the body that makes the call."""
     caller = call.caller
     args: dict[str, Any] = {
         "place": caller.place,
@@ -263,7 +268,7 @@ def _lookup_args(call: Call, *, is_read: bool) -> dict[str, Any]:
     }
     if call.mode:
         args[call.mode] = True
-    if is_read:
+    if reader and reader.credits is not None:
         args["is_read"] = True
     if ancestors := context.current.get().ancestors:
         args["ancestors"] = ancestors

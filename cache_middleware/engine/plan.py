@@ -68,7 +68,7 @@ class Plan:
         filter_mark = None if policy.cache_if is None else False  # as the format v1 has it
         rules = type(policy).__name__, ttl, policy.tags, filter_mark
         errors = {cls.__qualname__: seconds for cls, seconds in policy.cache_errors.items()}
-        freshness = [policy.stale_while_refresh, policy.stale_if_error, errors]
+        freshness = [policy.stale_while_refresh, policy.stale_if_error, errors, policy.each]
         rest = self.parameters.defaults, rules, *freshness * any(freshness)
         if policy.version is not None:
             return Version(version := short_digest(policy.version, *rest), version, {})
@@ -83,7 +83,7 @@ class Plan:
         """Digests all that decides how a call is named. Code with another cannot name our calls."""
         policy = self.policy
         parameters = [(p.name, p.kind.value) for p in self.parameters.signature.parameters.values()]
-        argument = policy.argument if isinstance(policy, Semantic) else None
+        argument = policy.argument if isinstance(policy, Semantic) else policy.each
         key = policy.version
         if policy.key and key is None:
             key = code_version([policy.key], self._ignore_env()).digest
@@ -143,6 +143,12 @@ class Plan:
                 self._require("ignore", name, list(parameters.signature.parameters))
         if isinstance(policy, Semantic):
             self._require("Semantic", policy.argument, parameters.named)
+        if policy.each is not None:
+            self._require(
+                "each", policy.each, [n for n in parameters.named if n not in policy.ignore]
+            )
+            if isinstance(policy, Semantic):
+                self.refuse("each cannot match by meaning: use Exact")
         if len(policy.tags) > _MAX_TAGS:
             self.refuse(f"tags takes at most {_MAX_TAGS} templates")
         for template in policy.tags:

@@ -14,6 +14,9 @@ _PEEK = Script("store/peek", when_full=True)
 _SERVED = Script("store/served", when_full=True)
 _FALL_BACK = Script("store/fall_back", when_full=True)
 
+_READ_MANY = Script("store/read_many", when_full=True)
+_CALLS_PER_READ = 250
+
 _REASONS = {b"rerun": Uncached("unshared"), b"own_key": Uncached("own_key")}
 
 
@@ -112,6 +115,23 @@ class Lookup:
             case [b"prepared"]:
                 return self._prepared
         return _REASONS.get(reply[0])
+
+
+def read_many(
+    store: Store, key: Key, names: Sequence[tuple[str, str]], place: str
+) -> list[Stored | None]:
+    """The plain entries of calls and variants of `key`'s task, each counted as a hit."""
+    requests = []
+    for start in range(0, len(names), _CALLS_PER_READ):
+        calls, variants = zip(*names[start : start + _CALLS_PER_READ], strict=True)
+        args: dict[str, Any] = {"task": key.task, "place": place, "calls": calls}
+        args |= {"variants": variants} if len(set(variants)) > 1 else {"variant": variants[0]}
+        requests.append(Request(_READ_MANY, key.namespace, args))
+    return [
+        data and Stored(Outcome.HIT, serial.decode(), b"", data)
+        for values, serials in store.run_many(requests)
+        for data, serial in zip(values, serials, strict=True)
+    ]
 
 
 def peek(store: Store, flights: Sequence[tuple[Flight, bool]]) -> list[Stored | Flight | None]:

@@ -12,7 +12,7 @@ from cache_middleware.store.flights import Flight, Granted, Ticket
 from cache_middleware.store.keyspace import Key
 from cache_middleware.store.renewal import renew, renewer
 from cache_middleware.store.scripts import Script
-from cache_middleware.store.store import Meaning, Store, Upload, new_token, to_ms
+from cache_middleware.store.store import Meaning, Request, Store, Upload, new_token, to_ms
 from cache_middleware.store.values import Source
 
 _FINISH = Script("store/finish", when_full=True)
@@ -67,27 +67,50 @@ class Lease:
 
     def end(self, ending: Ending, **args: Any) -> Ended:
         """`args` go to lua/finish.lua."""
-        args |= {"serial": self.serial, "linger": to_ms(self.seconds * _LINGER_IN_LEASES)}
-        try:
-            more, blobs, detail = _prepare(self.store, self.key, ending, self.token)
-            reply = self.store.run(_FINISH, self.key.namespace, args | more, *blobs)
-        except CacheUnavailableError as error:
-            return Ended(uncached=Uncached("unavailable", str(error)))
-        finally:
-            self.let_lapse()
-        followers, refusal, is_over, left = reply
-        _tidy_if(is_over, self.store, self.key)
-        uncached = refusal and Uncached(refusal.decode(), detail)
-        return Ended(left and self.serial, left == b"entry", followers, uncached)
-
-    def back_off(self, seconds: float) -> None:
-        """Keep the flight until the leader's retry is due: followers must not run before it."""
-        self.let_lapse()
-        with suppress(CacheUnavailableError):
-            renew(self.store, [self], back_off=seconds)
+        return end_all(self.store, [self], [ending], **args)[0]
 
     def let_lapse(self) -> None:
         renewer.release(self)
+
+
+def end_all(
+    store: Store, leases: Sequence[Lease], endings: Sequence[Ending], **common: Any
+) -> list[Ended]:
+    """End flights of one namespace in one round trip, besides uploads of large values."""
+    requests, details = [], []
+    try:
+        for lease, ending in zip(leases, endings, strict=True):
+            args, blobs, detail = _prepare(store, lease.key, ending, lease.token)
+            args |= {"serial": lease.serial, "linger": to_ms(lease.seconds * _LINGER_IN_LEASES)}
+            requests.append(Request(_FINISH, lease.key.namespace, common | args, blobs))
+            details.append(detail)
+        replies = store.run_many(requests)
+    except CacheUnavailableError as error:
+        return [Ended(uncached=Uncached("unavailable", str(error)))] * len(leases)
+    finally:
+        for lease in leases:
+            lease.let_lapse()
+    if replies:
+        _tidy_if(replies[-1][2], store, leases[-1].key)
+    return [
+        Ended(
+            left and lease.serial,
+            left == b"entry",
+            followers,
+            refusal and Uncached(refusal.decode(), detail),
+        )
+        for lease, detail, (followers, refusal, _, left) in zip(
+            leases, details, replies, strict=True
+        )
+    ]
+
+
+def back_off(store: Store, leases: Sequence[Lease], seconds: float) -> None:
+    """Keep flights until their leader's retry is due: followers must not run before it."""
+    for lease in leases:
+        lease.let_lapse()
+    with suppress(CacheUnavailableError):
+        renew(store, leases, back_off=seconds)
 
 
 def put(store: Store, key: Key, ending: Ending) -> Ended:

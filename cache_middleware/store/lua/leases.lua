@@ -6,6 +6,7 @@
 --   deadline         when the run counts as hung; has_limit, if a time limit set it
 --   term             how many leaders have been replaced
 --   leader, attempt  the id and the retry count of a queued call
+--   batch            names the run that leads it among many
 --   followers        how many are still to be served
 --   backing_off, is_refresh
 --   is_read          a cached body is waiting for the value, and will depend on this record

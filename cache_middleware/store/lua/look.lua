@@ -2,7 +2,7 @@
 -- The one step in front of every call: hit, follow or lead. It is safe to send twice.
 -- args: the key (task, call, variant, tags, signature);
 --   what the caller may do: follow; token, with lease, patience and has_limit, to lead;
---   who it is: id, attempt, can_retry, ancestors, is_read, counts_misses;
+--   who it is: id, attempt, batch, can_retry, ancestors, is_read, counts_misses;
 --   refresh or renew; waited, term, leaders and after: see `Ticket` in store/flights.py;
 --   prepared: {an entry's token, a key, its expiry}. If that entry answers, ARGV[2] is stored
 --     under the key in place of a reply with the value, which saves a task's result a round trip.
@@ -71,7 +71,9 @@ if args.counts_misses then count('miss', 1) end
 local is_own_retry = flight and args.id and flight.leader == args.id and args.attempt > flight.attempt
 if flight and not is_own_retry then
   local is_own_run = false
-  for _, serial in ipairs(args.ancestors or {}) do is_own_run = is_own_run or serial == flight.serial end
+  for _, serial in ipairs(args.ancestors or {}) do
+    is_own_run = is_own_run or serial == flight.serial or serial == flight.batch
+  end
   local is_followed = args.waited == flight.serial
   local is_behind = args.refresh and not is_new_enough(flight)
 
@@ -113,7 +115,7 @@ else
   call('HSET', pointers, 'f:' .. args.variant, flight.serial)
   if not args.quiet and call('EXISTS', stats) == 0 then keep_stats() end  -- lists its tenant
 end
-flight.token, flight.leader, flight.attempt = args.token, args.id, args.attempt
+flight.token, flight.leader, flight.attempt, flight.batch = args.token, args.id, args.attempt, args.batch
 flight.deadline, flight.has_limit = now + args.patience, args.has_limit
 flight.is_read = flight.is_read or args.is_read
 flight.expires, flight.backing_off = nil, nil
