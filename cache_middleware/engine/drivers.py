@@ -7,13 +7,15 @@ suspends, so it can run that coroutine to its end with no event loop.
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.core.forks import restart_after_fork
+from cache_middleware.engine.turns import resume_in_turn, take_turn
 from cache_middleware.store.flights import Flight
 from cache_middleware.store.store import Request, Store
 from cache_middleware.store.watcher import watcher
@@ -22,6 +24,7 @@ T = TypeVar("T")
 Ran = tuple[Any, BaseException | None]  # a body's value and its error
 
 _MOST_THREADS = 32
+_URGENT_THREADS = 4
 
 
 class Driver(Protocol):
@@ -29,6 +32,9 @@ class Driver(Protocol):
 
     async def work(self, function: Callable[..., T], /, *args: Any) -> T:
         """Call what blocks or takes long. It runs to its end even if the call is cancelled."""
+
+    async def share(self, function: Callable[[], T], /) -> T:
+        """The same for a short read, which calls that want it at the same time may share."""
 
     async def send(self, store: Store, request: Request, undo: Callable[[Any], None]) -> Any:
         """Run a script. If the call is cancelled meanwhile, `undo` gets the reply."""
@@ -56,6 +62,9 @@ class BlockingDriver:
 
     async def work(self, function: Callable[..., T], /, *args: Any) -> T:
         return function(*args)
+
+    async def share(self, function: Callable[[], T], /) -> T:
+        return function()
 
     async def send(self, store: Store, request: Request, undo: Callable[[Any], None]) -> Any:
         return store.run(request.script, request.namespace, request.args, *request.blobs)
@@ -85,33 +94,54 @@ class AsyncioDriver:
 
     def start_anew(self) -> None:
         self._threads = ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="cache-async")
+        # For what holds up other calls, and so must not queue behind embeddings or large values.
+        self._urgent_threads = ThreadPoolExecutor(_URGENT_THREADS, thread_name_prefix="cache-async")
+        self._shared: dict[Callable[[], Any], Future[Any]] = {}
         self._background: set[asyncio.Task[Any]] = set()  # a loop holds its tasks only weakly
 
     async def work(self, function: Callable[..., T], /, *args: Any) -> T:
-        return await asyncio.shield(self._in_thread(function, *args))
+        job = partial(copy_context().run, function, *args)
+        try:
+            await take_turn()
+        except asyncio.CancelledError:
+            self._threads.submit(job)
+            raise
+        return await _result_of(self._threads.submit(job))
+
+    async def share(self, function: Callable[[], T], /) -> T:
+        if (job := self._shared.get(function)) is None:
+            job = self._shared[function] = self._urgent_threads.submit(function)
+            job.add_done_callback(lambda _: self._shared.pop(function, None))
+        value: T = await _result_of(job)
+        return value
 
     async def send(self, store: Store, request: Request, undo: Callable[[Any], None]) -> Any:
+        def if_cancelled(reply: list[Any]) -> None:
+            self._urgent_threads.submit(undo, reply[1:])
+
         script, namespace, args, blobs = request
-        reply = self._threads.submit(store.run, script, namespace, args, *blobs)
+        args = store.completed(namespace, args)
+        reply = await store.server.arun(
+            script, namespace.prefix, args, *blobs, if_cancelled=if_cancelled
+        )
         try:
-            return await asyncio.wrap_future(reply)
+            await take_turn()
+            if (claim := reply[0]) is not None:
+                await self.work(store.pass_claim_on, namespace, claim)
         except asyncio.CancelledError:
-            if not reply.cancel():
-                reply.add_done_callback(
-                    lambda _: reply.exception() or self._threads.submit(undo, reply.result())
-                )
+            if_cancelled(reply)
             raise
+        return reply[1:]
 
     async def wait(self, store: Store, flight: Flight, timeout: float) -> None:
-        loop, is_over = asyncio.get_running_loop(), asyncio.Event()
-
-        def wake() -> None:
-            with suppress(RuntimeError):  # the loop has been closed
-                loop.call_soon_threadsafe(is_over.set)
-
-        with watcher.watching(store, flight, wake), suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                await is_over.wait()
+        loop = asyncio.get_running_loop()
+        is_over: asyncio.Future[None] = loop.create_future()
+        timer = loop.call_later(timeout, resume_in_turn, is_over)
+        try:
+            with watcher.watching(store, flight, _waker(loop, is_over)):
+                await is_over
+        finally:
+            timer.cancel()
 
     async def run(self, body: Callable[[], Awaitable[Any]]) -> Ran:
         try:
@@ -126,9 +156,24 @@ class AsyncioDriver:
         self._background.add(task)
         task.add_done_callback(self._background.discard)
 
-    def _in_thread(self, function: Callable[..., T], /, *args: Any) -> "asyncio.Future[T]":
-        loop = asyncio.get_running_loop()
-        return loop.run_in_executor(self._threads, copy_context().run, function, *args)
+
+async def _result_of(job: "Future[T]") -> T:
+    """Cancelling the caller leaves the job alone."""
+    loop = asyncio.get_running_loop()
+    is_done: asyncio.Future[None] = loop.create_future()
+    job.add_done_callback(_waker(loop, is_done))
+    await is_done
+    return job.result()
+
+
+def _waker(loop: asyncio.AbstractEventLoop, step: "asyncio.Future[None]") -> Callable[..., None]:
+    """What another thread calls to resume the step."""
+
+    def wake(*_: object) -> None:
+        with suppress(RuntimeError):  # the loop has been closed
+            loop.call_soon_threadsafe(resume_in_turn, step)
+
+    return wake
 
 
 def refuse_coroutine(value: Any, method: str) -> Any:

@@ -18,8 +18,10 @@ from cache_middleware.engine.leader import Leader
 from cache_middleware.engine.plan import Plan
 from cache_middleware.engine.results import Observer, Result, dependency_on
 from cache_middleware.engine.settings import Settings
+from cache_middleware.engine.turns import take_turn
 from cache_middleware.semantic.policy import Semantic
 from cache_middleware.store import upkeep, values
+from cache_middleware.store.fleet import View
 from cache_middleware.store.flights import Flight, Granted, Lookup, PreparedResult, fall_back
 from cache_middleware.store.leases import Ending, Lease
 from cache_middleware.store.runs import Dependency, Host, Run, running
@@ -57,6 +59,8 @@ class Pipeline:
 
     async def call(self, call: Call, driver: Driver) -> Result:
         """Answer a call. The body's error is in the result; only an interruption is raised."""
+        if not driver.may_block:
+            await take_turn()
         reports = [observer(self.plan.task, call) for observer in self.host.observers]
         result = None
         try:
@@ -76,15 +80,16 @@ class Pipeline:
         """Those that have a key each, and together make up the call."""
         return [call]
 
-    def obstacle(self) -> Uncached | None:
+    def obstacle(self, view: View | None = None) -> Uncached | None:
         """Why no call may use the cache now. It asks the server once a second."""
         store = self.host.store
         if store.owed.pending:
             return Uncached("unavailable", "an invalidation is waiting for it")
         try:
-            return Uncached("disabled") if self.plan.task in store.fleet.view().disabled else None
+            view = view or store.fleet.view()
         except CacheUnavailableError as error:
             return Uncached("unavailable", str(error))
+        return Uncached("disabled") if self.plan.task in view.disabled else None
 
     async def _answer(self, call: Call, driver: Driver, marker: Source | None = None) -> Result:
         if self.host.settings.address is None:
@@ -127,11 +132,8 @@ class Pipeline:
     ) -> Result | Lease | Source | Uncached:
         """An answer, the lead, a marker that says to use a private key, or why to do without."""
         store, settings, caller = self.host.store, self.host.settings, call.caller
-        if store.fleet.is_fresh:
-            obstacle = self.obstacle()
-        else:
-            obstacle = await driver.work(self.obstacle)
-        if obstacle:
+        view = store.fleet.fresh_view or await driver.share(store.fleet.view)
+        if obstacle := self.obstacle(view):
             return obstacle
         key, ticket, deadline = admitted.key, caller.ticket, None
         if self.is_shadow:  # under a variant of its own, it meets no entry and no flight

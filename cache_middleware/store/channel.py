@@ -4,28 +4,42 @@ import asyncio
 import ssl
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Executor
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from cache_middleware.store.breaker import Breaker
 from cache_middleware.store.connections import CUT, Connection, Pool, timed_out
 
 _NOT_READY = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+# Gets the reply to a caller that has been cancelled, in any thread. It must not block.
+LateReply = Callable[[Any], object]
 
 
 class _Request(NamedTuple):
     packed: bytes
     reply: "asyncio.Future[Any]"
+    if_cancelled: LateReply
     was_cut: bool = False
+
+    def answer(self, reply: Any) -> None:
+        if self.reply.cancelled():
+            self.answer_late(reply)
+        else:
+            self.reply.set_result(reply)
+
+    def answer_late(self, reply: Any) -> None:
+        if not isinstance(reply, Exception):
+            self.if_cancelled(reply)
 
 
 class Channel:
-    """Borrows from the pool only while a reply is due, so an idle or closed loop holds nothing.
+    """Borrows from the pool only while a reply is due, so an idle or closed loop holds nothing."""
 
-    `borrow(new)` takes a connection in a thread, for when none is ready.
-    """
-
-    def __init__(self, pool: Pool, borrow: Callable[[bool], "asyncio.Future[Connection]"]) -> None:
+    def __init__(self, pool: Pool, breaker: Breaker, threads: Executor) -> None:
         self._loop = asyncio.get_running_loop()
-        self._pool, self._borrow = pool, borrow
+        self._pool, self._breaker, self._threads = pool, breaker, threads
         self._connection: Connection | None = None
         self._borrowing: asyncio.Future[Connection] | None = None
         self._unsent: list[_Request] = []
@@ -35,10 +49,10 @@ class Channel:
         self._last_progress = 0.0
         self._is_watched = self._is_writing = False
 
-    async def ask(self, packed: bytes) -> Any:
+    async def ask(self, packed: bytes, if_cancelled: LateReply) -> Any:
         """The reply, or the error that took its place. As in Exchange, a cut means a resend."""
         reply = self._loop.create_future()
-        self._unsent.append(_Request(packed, reply))
+        self._unsent.append(request := _Request(packed, reply, if_cancelled))
         self._callers += 1
         try:
             if len(self._unsent) == 1:
@@ -47,11 +61,34 @@ class Channel:
                 else:
                     self._flush()
             return await reply
+        except asyncio.CancelledError:
+            if not reply.cancelled():
+                request.answer_late(reply.result())
+            if self._callers == 1 and self._connection:
+                self._leave_to_thread(self._connection)
+            raise
         finally:
             self._callers -= 1
             if not self._callers and (self._sent or self._unsent):
-                # All were cancelled, and the loop may never run again to read their replies.
                 self._abandon()
+
+    def _leave_to_thread(self, connection: Connection) -> None:
+        """Every caller has been cancelled, and the loop may never run again to read the replies."""
+        pool, unwritten, sent = self._pool, bytes(self._unwritten), list(self._sent)
+        self._detach(connection).socket.settimeout(pool.timeout)
+        self._abandon()
+
+        def read_replies() -> None:
+            with suppress(Exception):
+                connection.send(unwritten)
+                while sent:
+                    sent[0].answer_late(connection.read())
+                    del sent[0]
+            if sent:
+                connection.disconnect()
+            pool.give_back(connection)
+
+        self._threads.submit(read_replies)
 
     def _flush(self) -> None:
         if not self._unsent or self._borrowing:
@@ -66,13 +103,18 @@ class Channel:
         # Otherwise the connection goes back once its replies are in, and we borrow again.
 
     def _start_borrowing(self, *, new: bool) -> None:
-        self._borrowing = self._borrow(new)
+        def borrow() -> Connection:
+            self._breaker.check()
+            return self._pool.take(new=new)
+
+        self._borrowing = self._loop.run_in_executor(self._threads, borrow)
         self._borrowing.add_done_callback(self._borrowed)
 
     def _borrowed(self, borrowing: "asyncio.Future[Connection]") -> None:
         self._borrowing = None
         if error := borrowing.exception():
-            _fail(self._abandon(), error)
+            for request in self._abandon():
+                request.answer(error)
         elif self._unsent:
             self._attach(borrowing.result())
         else:
@@ -120,8 +162,7 @@ class Channel:
         try:
             connection.receive()
             while sent and (reply := connection.next_reply()) is not False:
-                if not (awaited := sent.popleft().reply).done():
-                    awaited.set_result(reply)
+                sent.popleft().answer(reply)
         except _NOT_READY:
             return
         except Exception as error:
@@ -148,10 +189,10 @@ class Channel:
 
     def _broke(self, error: BaseException) -> None:
         for request in self._abandon():
-            if isinstance(error, CUT) and not request.was_cut and not request.reply.done():
+            if isinstance(error, CUT) and not request.was_cut:
                 self._unsent.append(request._replace(was_cut=True))
             else:
-                _fail([request], error)
+                request.answer(error)
         if self._unsent:
             self._start_borrowing(new=True)
 
@@ -170,9 +211,3 @@ class Channel:
         self._loop.remove_reader(self._fd)
         self._connection = None
         return connection
-
-
-def _fail(requests: list[_Request], error: BaseException) -> None:
-    for request in requests:
-        if not request.reply.done():
-            request.reply.set_result(error)

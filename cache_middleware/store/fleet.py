@@ -29,9 +29,9 @@ class Fleet:
         self._started: int | None = None
 
     @property
-    def is_fresh(self) -> bool:
-        """Whether `view` needs no round trip."""
-        return time.monotonic() < self._view.trusted_until
+    def fresh_view(self) -> View | None:
+        """None where `view` needs a round trip."""
+        return self._view if time.monotonic() < self._view.trusted_until else None
 
     def view(self) -> View:
         if (now := time.monotonic()) >= self._view.trusted_until:

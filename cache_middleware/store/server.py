@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -19,8 +18,8 @@ from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.core.forks import restart_after_fork
 from cache_middleware.store.address import Address
 from cache_middleware.store.breaker import Breaker
-from cache_middleware.store.channel import Channel
-from cache_middleware.store.connections import READ_SIZE, Connection, Pool
+from cache_middleware.store.channel import Channel, LateReply
+from cache_middleware.store.connections import READ_SIZE, Pool
 from cache_middleware.store.exchange import Command, Exchange
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.sentinel import TRUSTED_FOR
@@ -89,19 +88,33 @@ class Server:
         return self.call(*_with_source(script, command), ignore_breaker=ignore_breaker, then=then)
 
     async def arun(
-        self, script: Script, key: str | bytes, args: Mapping[str, Any], *blobs: bytes
+        self,
+        script: Script,
+        key: str | bytes,
+        args: Mapping[str, Any],
+        *blobs: bytes,
+        if_cancelled: LateReply = lambda reply: None,
     ) -> Any:
-        """The awaitable `run`. Only what is rare or large goes through a thread."""
+        """The awaitable `run`. Only what is rare or large goes through a thread.
+
+        If the script runs although its caller is cancelled, `if_cancelled` gets the reply.
+        """
         self.breaker.check()
         if _CAN_WATCH_SOCKETS and sum(map(len, blobs)) <= READ_SIZE:
-            pool = self._topology.known_pool(key) or await self._in_thread(self._find_pool, key)
+            pool = self._topology.known_pool(key) or await self._find_pool(key)
             packed = hiredis.pack_command(_script_command(script, key, args, *blobs))
-            reply = await self._channel(pool).ask(packed)
+            reply = await self._channel(pool).ask(packed, if_cancelled)
             if not isinstance(reply, Exception):
                 return reply
             if not isinstance(reply, (exceptions.NoScriptError, *REDIRECTS)):
                 raise self._failure(reply, key) from reply
-        return await self._in_thread(self.run, script, key, args, *blobs)
+        job = self._threads.submit(self.run, script, key, args, *blobs)
+        try:
+            return await asyncio.wrap_future(job)
+        except asyncio.CancelledError:
+            if not job.cancel():
+                job.add_done_callback(lambda _: job.exception() or if_cancelled(job.result()))
+            raise
 
     def run_many(self, calls: Sequence[ScriptCall], *, ignore_breaker: bool = False) -> list[Any]:
         """The reply to each call, from one round trip for each thousand. They run in any order.
@@ -209,23 +222,18 @@ class Server:
     def _channel(self, pool: Pool) -> Channel:
         place = asyncio.get_running_loop(), pool
         if (channel := self._channels.get(place)) is None:
-            borrow = partial(self._in_thread, self._borrow, pool)
-            channel = self._channels[place] = Channel(pool, borrow)
+            channel = self._channels[place] = Channel(pool, self.breaker, self._threads)
         return channel
 
-    def _in_thread(self, function: Callable[..., Any], *arguments: Any) -> "asyncio.Future[Any]":
-        return asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
+    async def _find_pool(self, key: str | bytes) -> Pool:
+        def find() -> Pool:
+            self.breaker.check()
+            try:
+                return self._topology.pool(key)
+            except _FAILURES as error:
+                raise self._failure(error, key) from error
 
-    def _find_pool(self, key: str | bytes) -> Pool:
-        self.breaker.check()
-        try:
-            return self._topology.pool(key)
-        except _FAILURES as error:
-            raise self._failure(error, key) from error
-
-    def _borrow(self, pool: Pool, new: bool) -> Connection:
-        self.breaker.check()
-        return pool.take(new=new)
+        return await asyncio.wrap_future(self._threads.submit(find))
 
     def _probe(self) -> None:
         keys = [self._failed_key] if self._failed_key else []
