@@ -18,6 +18,8 @@ REASONS = {
     "dependency": "its result was made from a cached call that left no fresh entry to depend on. "
     "Store that call too, with `tags` in place of `vary`",
     "cut_off": "the provider cut its reply off or filtered it. Allow the model more tokens",
+    "bad_reply": "the provider's reply broke off, held an error or did not fit its schema. The "
+    "next call asks again",
     "no_server": "there is no Redis: give the cache a URL, or set task_cache_url",
     "too_large": "its result is larger than task_cache_max_value_bytes. Return less, or raise that",
     "over_quota": "its result alone exceeds the tenant's quota. Raise it with set_quota",

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Client = TypeVar("Client")
 
 # A task, a cached function, or the name of either.
 Named = Callable[..., Any] | str
@@ -72,6 +73,16 @@ class Cache:
         if not isinstance(policy, SingleFlight):
             raise ConfigurationError("cached() takes a policy, as in `@cache.cached(Exact())`")
         return lambda function: cache_function(function, policy, self, self.new_caller)
+
+    def wrap(self, client: Client, policy: SingleFlight) -> Client:
+        """A copy of an openai or anthropic client whose model calls go through this cache."""
+        from cache_middleware.engine.clients import ClientCache
+        from cache_middleware.prompt.clients import wrap_in_cache
+
+        if not isinstance(policy, SingleFlight):
+            raise ConfigurationError("wrap() takes a policy, as in `cache.wrap(client, Exact())`")
+        wrapped: Client = wrap_in_cache(client, ClientCache(policy, self, self.new_caller))
+        return wrapped
 
     def invalidate_tag(self, tag: str, *, scope: Literal["tenant", "global"] = "tenant") -> int:
         """Drop the entries with this tag, and return the count.

@@ -9,7 +9,7 @@ from cache_middleware.core.errors import ConfigurationError, warn_once
 from cache_middleware.prompt import clients
 from cache_middleware.prompt.exchange import Exchange
 from cache_middleware.prompt.marking import mark
-from cache_middleware.prompt.meter import Meter, run_with_store
+from cache_middleware.prompt.meter import Meter, refuse_if_cut_off, run_with_store
 from cache_middleware.prompt.models import Model, ModelTable, Provider
 from cache_middleware.prompt.options import Options
 from cache_middleware.prompt.prices import LIBRARY_CURRENCY, Price, PriceList
@@ -73,6 +73,7 @@ class PromptCache:
     def record(self, response: Any, *, model: str) -> None:
         """Count the usage of a response that no wrapped client fetched, for the running task."""
         run = run_with_store()
+        refuse_if_cut_off(run, response)
         if run and not Meter(run, model, self._prices).observe(response):
             warn_once(f"PromptCache.record found no usage in a {type(response).__name__}")
 

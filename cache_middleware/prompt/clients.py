@@ -1,30 +1,54 @@
-"""Puts an Exchange around the calls of each SDK. All that is known of their insides is here."""
+"""Puts an Exchange around the calls of each SDK, and a cache of replies in front of some."""
 
 import copy
 import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
+from cache_middleware.core.errors import ConfigurationError
+from cache_middleware.prompt.apis import BY_PATH, EMBEDDINGS, keeps_state
 from cache_middleware.prompt.exchange import Exchange
-from cache_middleware.prompt.models import Provider
-from cache_middleware.prompt.request import Request, field
+from cache_middleware.prompt.http_calls import RAW_RESPONSE_HEADER, HttpCall
+from cache_middleware.prompt.models import Provider, Target, known_model
+from cache_middleware.prompt.prices import LIBRARY_CURRENCY, PriceList
+from cache_middleware.prompt.request import Request, as_sent, field
 
 Begin = Callable[[Request, Provider], Exchange]
 
 _GENERATING_PATHS = ("/v1/messages", "/chat/completions", "/responses")
-_RAW_RESPONSE_HEADER = "X-Stainless-Raw-Response"
+_LIBRARY_PRICES = PriceList({}, LIBRARY_CURRENCY)
 _LITELLM_FUNCTION = re.compile(r"litellm\..*\.a?completion")
 _LITELLM_ENDPOINT_FIELDS = ("api_base", "base_url", "aws_region_name", "vertex_location")
 
 
+class Front(Protocol):
+    """A cache of whole replies. Each method returns what the SDK would."""
+
+    def call(self, http: HttpCall) -> Any: ...
+
+    async def call_async(self, http: HttpCall) -> Any: ...
+
+
+def _only_count(request: Request, provider: Provider) -> Exchange:
+    """For a client without a PromptCache: its requests get no marks, but their usage counts."""
+    name = str(as_sent(request).get("model"))
+    target = Target(provider, provider, name, known_model(name))
+    return Exchange(request, target, _LIBRARY_PRICES, max_wait=0)
+
+
+class _Layers(NamedTuple):
+    """In whichever order a client was wrapped, only the misses of `front` reach `begin`."""
+
+    begin: Begin = _only_count
+    front: Front | None = None
+
+
 def wrap(client: Any, begin: Begin) -> Any:
-    packages = {kind.__module__.partition(".")[0] for kind in type(client).__mro__}
-    if "anthropic" in packages and hasattr(client, "request"):
-        return _wrap_http_client(client.copy(), "anthropic", begin)
-    if "openai" in packages and hasattr(client, "request"):
-        return _wrap_http_client(client.copy(), "openai", begin)
+    if provider := _http_provider(client):
+        return _wrap_http_client(client.copy(), provider, _layers(client)._replace(begin=begin))
+    packages = _packages(client)
     if (
         "botocore" in packages
         and hasattr(type(client), "converse")
@@ -41,18 +65,57 @@ def wrap(client: Any, begin: Begin) -> Any:
     )
 
 
-def _wrap_http_client(client: Any, provider: Provider, begin: Begin) -> Any:
+def wrap_in_cache(client: Any, front: Front) -> Any:
+    if not (provider := _http_provider(client)):
+        raise TypeError(
+            f"wrap() takes an openai or anthropic client, not {type(client)}: "
+            "for anything else, put @cache.cached on a function that calls it"
+        )
+    if getattr(client, "_middleware", None):
+        raise ConfigurationError(
+            "wrap() cannot take a client with middleware, which a hit would skip: "
+            "put @cache.cached on a function that calls it"
+        )
+    _LIBRARY_PRICES.prepare()
+    return _wrap_http_client(client.copy(), provider, _layers(client)._replace(front=front))
+
+
+def _http_provider(client: Any) -> Provider | None:
+    providers: tuple[Provider, ...] = ("anthropic", "openai")
+    packages = _packages(client) if hasattr(client, "request") else ()
+    return next((each for each in providers if each in packages), None)
+
+
+def _packages(client: Any) -> set[str]:
+    return {kind.__module__.partition(".")[0] for kind in type(client).__mro__}
+
+
+def _layers(client: Any) -> _Layers:
+    layers: _Layers = vars(client).get("_cache_layers", _Layers())
+    return layers
+
+
+def _wrap_http_client(client: Any, provider: Provider, layers: _Layers) -> Any:
     """Every method of these SDKs ends in `client.request`, helpers and raw responses too."""
     request = functools.partial(type(client).request, client)
     is_async = inspect.iscoroutinefunction(type(client).request)
+    front = None if getattr(client, "_middleware", None) else layers.front
+    # anthropic's SDK reads generators, files and models only now; openai's has done so.
+    prepare = getattr(client, "_copy_and_prepare", None)
 
-    def request_through_cache(cast_to: Any, options: Any, **arguments: Any) -> Any:
+    def begin(request: Request) -> Exchange:
+        return layers.begin(request, provider)
+
+    def begin_embedding(request: Request) -> Exchange:
+        return _only_count(request, provider)
+
+    def send(cast_to: Any, options: Any, **arguments: Any) -> Any:
         path = options.url.partition("?")[0]
         if path not in _GENERATING_PATHS or not isinstance(options.json_data, Mapping):
             return request(cast_to, options, **arguments)
 
-        exchange = begin({**options.json_data, "extra_body": options.extra_json}, provider)
-        if path.startswith("/chat") and not field(options.headers, _RAW_RESPONSE_HEADER):
+        exchange = begin({**options.json_data, "extra_body": options.extra_json})
+        if path.startswith("/chat") and not field(options.headers, RAW_RESPONSE_HEADER):
             exchange.ask_for_stream_usage()
         parse = options.post_parser or (lambda response: response)
         is_stream = bool(arguments.get("stream"))
@@ -63,14 +126,43 @@ def _wrap_http_client(client: Any, provider: Provider, begin: Begin) -> Any:
         options.post_parser = lambda response: parse(
             exchange.observed(response, is_stream=is_stream, is_async=is_async)
         )
-        send = functools.partial(request, cast_to, options, **arguments)
-        return (exchange.send_async if is_async else exchange.send)(client.base_url, send)
+        call = functools.partial(request, cast_to, options, **arguments)
+        return (exchange.send_async if is_async else exchange.send)(client.base_url, call)
+
+    def cacheable(cast_to: Any, options: Any, arguments: Mapping[str, Any]) -> HttpCall | None:
+        if not isinstance(options.json_data, Mapping):
+            return None
+        api = BY_PATH[options.url]
+        call = HttpCall(
+            client,
+            api,
+            cast_to,
+            options,
+            arguments,
+            begin_embedding if api is EMBEDDINGS else begin,
+        )
+        return None if keeps_state(call.request) else call
+
+    def send_cached(cast_to: Any, options: Any, **arguments: Any) -> Any:
+        if front and options.url in BY_PATH:
+            options = prepare(options) if prepare else options
+            if call := cacheable(cast_to, options, arguments):
+                return front.call(call)
+        return send(cast_to, options, **arguments)
+
+    async def send_cached_async(cast_to: Any, options: Any, **arguments: Any) -> Any:
+        if front and options.url in BY_PATH:
+            options = await prepare(options) if prepare else options
+            if call := cacheable(cast_to, options, arguments):
+                return await front.call_async(call)
+        return await send(cast_to, options, **arguments)
 
     def wrapped_copy(**options: Any) -> Any:
-        return _wrap_http_client(type(client).copy(client, **options), provider, begin)
+        return _wrap_http_client(type(client).copy(client, **options), provider, layers)
 
-    client.request = request_through_cache
+    client.request = send_cached_async if is_async else send_cached
     client.copy = client.with_options = wrapped_copy
+    client._cache_layers = layers
     return client
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from cache_middleware.prompt.marking import prefix_ends
-from cache_middleware.prompt.meter import Meter, run_with_store
+from cache_middleware.prompt.meter import Meter, refuse_if_cut_off, run_with_store
 from cache_middleware.prompt.models import Target
 from cache_middleware.prompt.prefixes import worth_warming
 from cache_middleware.prompt.prices import PriceList
@@ -65,11 +65,13 @@ class Exchange:
 
     def observed(self, response: Any, *, is_stream: bool, is_async: bool = False) -> Any:
         if self._meter and is_stream:
-            return (ObservedAsyncStream if is_async else ObservedStream)(response, self._observe)
-        self._observe(response)
+            return (ObservedAsyncStream if is_async else ObservedStream)(response, self.observe)
+        self.observe(response)
         return response
 
-    def _observe(self, event: Any) -> bool:
+    def observe(self, event: Any) -> bool:
+        """Reads a reply or an event of its stream, and says whether the caller is to see it."""
+        refuse_if_cut_off(self._run, event)
         has_usage = self._meter is not None and self._meter.observe(event)
         return not (has_usage and self._hides_usage_chunk and _says_nothing(event))
 

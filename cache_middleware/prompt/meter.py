@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any
 
 from cache_middleware.core.errors import ConfigurationError, warn_once
+from cache_middleware.core.outcomes import Uncached
+from cache_middleware.core.replies import is_cut_off
 from cache_middleware.prompt.prices import PriceList
 from cache_middleware.prompt.tokens import Tally, Tokens
 from cache_middleware.prompt.usage import MONEY_UNITS, PRICED_IN, counter_name
@@ -20,6 +22,12 @@ def run_with_store() -> Run | None:
         return run if run and run.host.store else None
     except ConfigurationError:
         return None
+
+
+def refuse_if_cut_off(run: Run | None, reply: Any) -> None:
+    """What a body makes of such a reply, such as its text, shows no sign of it."""
+    if run and run.credits is not None and is_cut_off(reply):
+        run.refuse_storing(Uncached("cut_off"))
 
 
 class Meter:

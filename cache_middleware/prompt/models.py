@@ -167,6 +167,11 @@ def matching_pattern(name: str, patterns: Collection[str]) -> str | None:
     return name if name in patterns else next(matches, None)
 
 
+def known_model(name: str) -> Model:
+    """The built-in table's facts, with no guess and no warning."""
+    return _built_in(name, on_bedrock=False) or _UNCACHED
+
+
 def _built_in(name: str, on_bedrock: bool) -> Model | None:
     name = name.lower()
     for bedrock_only, pattern, model in _TABLE:

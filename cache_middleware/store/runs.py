@@ -1,8 +1,9 @@
 """The body that is running now: what it has read from the cache, and what it has spent."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from cache_middleware.core import checks, context
@@ -14,6 +15,7 @@ from cache_middleware.store.values import Source
 # Every hit checks them all, in one script.
 MOST_SOURCES, MOST_TAGS = 256, 256
 _TOO_MANY = Uncached("dependency", f"more than {MOST_SOURCES} calls or {MOST_TAGS} tags")
+_UNFINISHED = Uncached("dependency", "a stream that it did not read to the end")
 
 
 class Host(Protocol):
@@ -62,6 +64,7 @@ class Run:
         self.last: Source | None = None  # the entry of the last cached call, if it has one
         self.veto: Uncached | None = None  # why the result must not be stored
         self.is_shareable = True
+        self._open_streams: set[object] = set()
 
     def __enter__(self) -> "Run":
         # A mode covers the call itself, but not the calls of its body.
@@ -73,6 +76,8 @@ class Run:
 
     def __exit__(self, *_: object) -> None:
         running.reset(self._token)
+        if self._open_streams:
+            self.read(Dependency(Audience(), veto=_UNFINISHED, is_shareable=False))
         if self._mode:
             self._mode.__exit__(None, None, None)
         if self._is_cached and self.credits and self.outer and self.outer.credits is not None:
@@ -91,6 +96,11 @@ class Run:
             self.veto, self.is_shareable = _TOO_MANY, False
         if self.outer and not self._is_cached:
             self.outer.read(dependency)
+
+    def begin_reading(self) -> Callable[[], None]:
+        """Of a cached stream, which is no dependency until it ends. Call the result then."""
+        self._open_streams.add(stream := object())
+        return partial(self._open_streams.discard, stream)
 
     def add_tags(self, tags: Sequence[str]) -> None:
         if len(self.tags) <= MOST_TAGS:

@@ -1,0 +1,190 @@
+"""`cache.wrap`: the engine in front of the calls of an openai or anthropic client."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, closing, contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+from cache_middleware.core import context
+from cache_middleware.core.outcomes import Uncached
+from cache_middleware.core.policy import SingleFlight
+from cache_middleware.engine.callers import Call, Caller
+from cache_middleware.engine.drivers import ASYNCIO, BLOCKING
+from cache_middleware.engine.pipeline import Pipeline, PipelineHost
+from cache_middleware.engine.plan import Plan
+from cache_middleware.engine.relay import Relay
+from cache_middleware.engine.results import Result
+from cache_middleware.keys.digests import short_digest
+from cache_middleware.keys.versions import code_version
+from cache_middleware.prompt.apis import BY_PATH, Api, Reply
+from cache_middleware.prompt.events import Recording
+from cache_middleware.prompt.exchange import Exchange
+from cache_middleware.prompt.http_calls import HttpCall, reply_of
+from cache_middleware.store.runs import running
+
+_UNUSABLE = Uncached("bad_reply")
+
+
+def _request(endpoint: Any, model: Any, messages: Any, /, **fields: Any) -> None:
+    """The arguments that a policy's options see. `messages` is also the `input` of Responses."""
+
+
+class ClientCache:
+    """One pipeline for each endpoint. Their values are replies as the provider sent them."""
+
+    def __init__(
+        self, policy: SingleFlight, host: PipelineHost, new_caller: Callable[[], Caller]
+    ) -> None:
+        self._new_caller = new_caller
+        self._pipelines = {api: Pipeline(_Plan(api, policy), host) for api in BY_PATH.values()}
+
+    def call(self, http: HttpCall) -> Any:
+        if not http.is_stream:
+            fetch = _Fetch(http)
+            return fetch.answer(BLOCKING.complete(self._call(http, fetch.run)(BLOCKING)))
+        stream = _StreamFetch(http, Relay(is_async=False))
+        with stream.starting(partial(self._call(http, stream.run), BLOCKING)) as items:
+            return stream.answer(items.get())
+
+    async def call_async(self, http: HttpCall) -> Any:
+        if not http.is_stream:
+            fetch = _Fetch(http)
+            return await fetch.answer(await self._call(http, fetch.run_async)(ASYNCIO))
+        stream = _StreamFetch(http, Relay(is_async=True))
+        with stream.starting(partial(self._call(http, stream.run_async), ASYNCIO)) as items:
+            return await stream.answer(await items.get())
+
+    def _call(self, http: HttpCall, run: Callable[[], Any]) -> Callable[..., Any]:
+        pipeline = self._pipelines[http.api]
+        if pipeline.plan.policy.stale_while_refresh:  # its owner may change it before the renewal
+            http.request = copy.deepcopy(http.request)
+        args, kwargs = http.key_arguments()
+        mode = context.current.get().mode
+        call = Call(args, kwargs, self._new_caller(), lambda *_, **__: run(), mode)
+        return partial(pipeline.call, call)
+
+
+class _Plan(Plan):
+    """A reply depends on its request alone, so only the policy's own code is in the version."""
+
+    def __init__(self, api: Api, policy: SingleFlight) -> None:
+        self._given = policy
+        super().__init__(api.name, _on_replies(api, policy), _request)
+
+    @cached_property
+    def version(self) -> str:
+        policy = self._given
+        functions = [*filter(callable, (policy.key, policy.vary, policy.cache_if, policy.ttl))]
+        is_needed = functions and policy.version is None
+        code = code_version(functions).digest if is_needed else policy.version
+        # Clients with other policies share an endpoint's name, but must not share these entries.
+        naming = sorted(policy.ignore), policy.sort_keys, policy.key is None
+        return short_digest(code, naming, super().version)
+
+
+def _on_replies(api: Api, policy: SingleFlight) -> SingleFlight:
+    """A copy whose functions of the result get the SDK's objects."""
+    adapted = copy.copy(policy)
+    adapted.version = 1
+    for option in ("cache_if", "ttl", "same_answer"):
+        if callable(function := getattr(policy, option, None)):
+            setattr(adapted, option, partial(_with_parsed, api, function))
+    return adapted
+
+
+def _with_parsed(api: Api, function: Callable[..., Any], *replies: Reply) -> Any:
+    return function(*map(api.parse, replies))
+
+
+class _Fetch:
+    def __init__(self, http: HttpCall) -> None:
+        self._http = http
+        self._own: tuple[Reply, Any] | None = None  # with the provider's response
+
+    def run(self) -> Reply:
+        exchange = self._http.exchange(self._http.request)
+        return self._keep(self._http.send(exchange), exchange)
+
+    async def run_async(self) -> Reply:
+        exchange = self._http.exchange(self._http.request)
+        return self._keep(await self._http.send_async(exchange), exchange)
+
+    def answer(self, result: Result) -> Any:
+        """A call that has asked the provider gets its response, with all of its headers."""
+        reply = result.unwrap()
+        if self._own and self._own[0] is reply:
+            return self._http.answer(self._own[1])
+        return self._http.replay(reply)
+
+    def _keep(self, response: Any, exchange: Exchange) -> Reply:
+        if not self._http.is_usable(response, exchange):
+            _keep_to_itself()
+        self._own = reply_of(response, response.content), response
+        return self._own[0]
+
+
+class _StreamFetch:
+    def __init__(self, http: HttpCall, relay: Relay) -> None:
+        self._http, self._relay = http, relay
+
+    @contextmanager
+    def starting(self, call: Callable[[], Any]) -> Iterator[Any]:
+        """A cached body that leaves the stream unfinished has read what no entry holds."""
+        if reader := running.get():
+            self._relay.on_end = reader.begin_reading()
+        self._relay.start(call)
+        try:
+            yield self._relay.items
+        except BaseException:
+            self._relay.close()
+            raise
+
+    def answer(self, first: Any) -> Any:
+        if isinstance(first, Result):
+            return self._http.replay(first.unwrap())
+        return self._http.answer(self._relay.response(self._http.httpx, first))
+
+    def run(self) -> Reply:
+        exchange = self._http.exchange(self._http.request)
+        response = self._http.send(exchange)
+        with closing(response), self._recording(response, exchange) as (recording, put):
+            for data in response.iter_bytes():
+                put(recording.feed(data))
+        return self._reply(response, recording)
+
+    async def run_async(self) -> Reply:
+        exchange = self._http.exchange(self._http.request)
+        async with aclosing(await self._http.send_async(exchange)) as response:
+            with self._recording(response, exchange) as (recording, put):
+                async for data in response.aiter_bytes():
+                    put(recording.feed(data))
+        return self._reply(response, recording)
+
+    @contextmanager
+    def _recording(
+        self, response: Any, exchange: Exchange
+    ) -> Iterator[tuple[Recording, Callable[[bytes], None]]]:
+        relay = self._relay if self._relay.is_own_run() else Relay(is_async=False)
+        recording = Recording(self._http.request.get("n") or 1, exchange.observe)
+        relay.put(response)
+        try:
+            yield recording, relay.put
+        except BaseException as error:
+            relay.error = error
+            _keep_to_itself()
+            raise
+        finally:
+            relay.tail = recording.held_back
+
+    def _reply(self, response: Any, recording: Recording) -> Reply:
+        if (whole := recording.whole) is None:
+            _keep_to_itself()
+        return reply_of(response, whole or b"", is_stream=True)
+
+
+def _keep_to_itself() -> None:
+    """Neither store the running call's reply nor share it: its followers ask for themselves."""
+    if run := running.get():
+        run.refuse_storing(_UNUSABLE)
+        run.is_shareable = False
