@@ -9,12 +9,13 @@ from cache_middleware.celery.addresses import cache_address
 from cache_middleware.core import checks
 from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.engine.settings import SHORTEST_LEASE, Settings
+from cache_middleware.store.encryption import cipher_for
 from cache_middleware.store.store import Limits
 
 _PREFIX = "task_cache_"
 _LIMITS = [field.name for field in fields(Limits)]
 _OTHERS = ["url", "prefix", "default_tenant", "lease", "max_wait", "sweep_interval", "sweep_queue"]
-_NAMES = [*_OTHERS, *_LIMITS, "redis_options", "ignore_env"]
+_NAMES = [*_OTHERS, *_LIMITS, "redis_options", "ignore_env", "encryption_keys"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,7 @@ def read_settings(app: Celery) -> TaskSettings:
         ignore_env=checks.strings(_PREFIX + "ignore_env", given.get("ignore_env", ())),
         sweep_interval=seconds("sweep_interval", 60),
         sweep_queue=text("sweep_queue"),
+        cipher=cipher_for(_PREFIX + "encryption_keys", given.get("encryption_keys")),
         limits=limits,
     )
 

@@ -42,7 +42,8 @@ def checked_pipelines(app: Celery) -> list[Pipeline]:
 
 def check_at_start(sender: Any, **_: Any) -> None:
     try:
-        checked_pipelines(sender.app)
+        if checked_pipelines(sender.app):
+            sender.app.task_cache.store.fleet.check_key()
     except ConfigurationError as error:
         raise SystemExit(f"cache_middleware: {error}") from None  # a signal swallows all others
 

@@ -29,6 +29,8 @@ REASONS = {
     "caching resumes by itself",
     "corrupt": "its entry could not be read, and is replaced. Check what else writes to the "
     "cache's keys",
+    "wrong_key": "the cache is encrypted with a key that this process lacks. Give every process "
+    "the same task_cache_encryption_keys",
     "embedder": "its text could not be embedded, so only exact repeats hit. Check the embedder "
     "with `celery cache doctor`",
     "matching": "matching by meaning raised an error, so only exact repeats hit. Call the task's "

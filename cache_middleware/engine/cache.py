@@ -15,6 +15,7 @@ from cache_middleware.engine.settings import SHORTEST_LEASE, Settings
 from cache_middleware.semantic import records
 from cache_middleware.store import upkeep
 from cache_middleware.store.address import Address
+from cache_middleware.store.encryption import Keys, cipher_for
 from cache_middleware.store.keyspace import Namespace, tag_id
 from cache_middleware.store.statistics import Stats, read_stats
 from cache_middleware.store.store import Limits, Store
@@ -33,8 +34,8 @@ Named = Callable[..., Any] | str
 class Cache:
     """Caches functions, with or without Celery. docs/settings.md describes the options.
 
-    It connects on first use, and with no URL its functions just run. The methods below raise
-    CacheUnavailableError if the server does not do what they ask.
+    It connects on first use, or at once to check its `encryption_keys`. With no URL its functions
+    just run. The methods below raise CacheUnavailableError if the server does not do what they ask.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class Cache:
         max_value_bytes: int = Limits.max_value_bytes,
         keep_after_restart: bool = False,
         ignore_env: Iterable[str] = (),
+        encryption_keys: Keys = None,
         redis_options: Mapping[str, Any] | None = None,
     ) -> None:
         self.observers: list[Observer] = []
@@ -66,7 +68,10 @@ class Cache:
             limits=Limits(
                 max_bytes, max_entries, max_total_bytes, max_value_bytes, keep_after_restart
             ),
+            cipher=cipher_for("encryption_keys", encryption_keys),
         )
+        if url is not None and encryption_keys:
+            self.store.fleet.check_key()
 
     def cached(self, policy: SingleFlight) -> Callable[[Callable[P, R]], Cached[P, R]]:
         """Decorate a function, a method or an `async def`. Decorators above it always run."""
@@ -180,7 +185,9 @@ class Cache:
     def store(self) -> Store:
         if self.settings.address is None:
             raise ConfigurationError(REASONS["no_server"])
-        return Store(self.settings.address, self.settings.prefix, self.settings.limits)
+        return Store(
+            self.settings.address, self.settings.prefix, self.settings.limits, self.settings.cipher
+        )
 
     def _invalidate(self, tag: str, scope: str) -> int:
         if self.settings.address is None:

@@ -109,6 +109,6 @@ def _explain_meaning(pipeline: Pipeline, admitted: Admitted, why_not_exact: str)
         outcome, lead = Outcome.MISS, f"{why_not_exact}, but a stored text matches"
     else:
         outcome, lead = Outcome.SEMANTIC_HIT, "a stored text matches"
-    _, text, similarity = decision.candidate
+    _, text, similarity, _ = decision.candidate
     reason = f"{lead} at {similarity:.3f}: {decision.reason}"
     return Explanation(outcome, reason, key.call, similarity, text)

@@ -21,6 +21,7 @@ from cache_middleware.engine.settings import Settings
 from cache_middleware.engine.turns import take_turn
 from cache_middleware.semantic.policy import Semantic
 from cache_middleware.store import upkeep, values
+from cache_middleware.store.encryption import DecryptionError
 from cache_middleware.store.fleet import View
 from cache_middleware.store.flights import Flight, Granted, Lookup, PreparedResult, fall_back
 from cache_middleware.store.leases import Ending, Lease
@@ -89,7 +90,9 @@ class Pipeline:
             view = view or store.fleet.view()
         except CacheUnavailableError as error:
             return Uncached("unavailable", str(error))
-        return Uncached("disabled") if self.plan.task in view.disabled else None
+        if self.plan.task in view.disabled:
+            return Uncached("disabled")
+        return None if view.has_key else Uncached("wrong_key")
 
     async def _answer(self, call: Call, driver: Driver, marker: Source | None = None) -> Result:
         if self.host.settings.address is None:
@@ -199,7 +202,8 @@ class Pipeline:
                 return result
         except DecodingError as error:
             # Another process may well have the class that this one lacks.
-            if stored.is_error or not (call.caller.may_lead or call.caller.counts_misses):
+            is_foreign_error = stored.is_error and not isinstance(error, DecryptionError)
+            if is_foreign_error or not (call.caller.may_lead or call.caller.counts_misses):
                 values.take_back(store, key, stored, drop=False)
                 return Uncached("unshared", str(error))
             store.counter.note(key.namespace, key.task, "corrupt", str(error))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from cache_middleware.store.address import Address
+from cache_middleware.store.encryption import PLAIN, Cipher
 from cache_middleware.store.keyspace import STANDALONE_PREFIX
 from cache_middleware.store.store import Limits
 
@@ -17,4 +18,5 @@ class Settings:
     lease: float = 10
     max_wait: float = 300
     ignore_env: tuple[str, ...] = ()
+    cipher: Cipher = PLAIN
     limits: Limits = field(default_factory=Limits)

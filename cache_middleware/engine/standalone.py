@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 from cache_middleware.core import checks, context
-from cache_middleware.core.errors import NoTenantError
+from cache_middleware.core.errors import CacheUnavailableError, NoTenantError
 from cache_middleware.core.outcomes import Uncached
 from cache_middleware.core.policy import Exact, Seconds, SingleFlight
 from cache_middleware.core.reasons import warn_uncached
@@ -22,6 +22,7 @@ from cache_middleware.engine.settings import Settings
 from cache_middleware.keys.binding import Arguments
 from cache_middleware.keys.digests import digest
 from cache_middleware.store import upkeep
+from cache_middleware.store.encryption import Keys
 from cache_middleware.store.leases import Ending, put
 from cache_middleware.store.statistics import Stats
 from cache_middleware.store.store import Limits
@@ -79,8 +80,12 @@ class SingleFlightRequestCache(Standalone):
         lease: Seconds = Settings.lease,
         max_wait: Seconds = Settings.max_wait,
         prefix: str = Settings.prefix,
+        encryption_keys: Keys = None,
     ) -> None:
-        super().__init__(Cache(url, lease=lease, max_wait=max_wait, prefix=prefix), SingleFlight())
+        cache = Cache(
+            url, lease=lease, max_wait=max_wait, prefix=prefix, encryption_keys=encryption_keys
+        )
+        super().__init__(cache, SingleFlight())
 
     def execute(self, key: Any, function: Callable[[], T], tenant: str | None = None) -> T:
         """Return what `function` returns, here or in a call with an equal key that is under way.
@@ -134,10 +139,17 @@ class StandaloneEntries(Standalone):
     def _put(self, call: Call, admitted: Admitted, ending: Ending) -> bool:
         """Whether the value was stored. If not, the one that it should replace goes too."""
         store = self._cache.store
-        if uncached := put(store, admitted.key, ending).uncached:
+        if uncached := self._missing_key() or put(store, admitted.key, ending).uncached:
             self._pipeline.note_uncached(call, uncached)
             upkeep.drop_soon(store, admitted.key, wait=False)
         return not uncached
+
+    def _missing_key(self) -> Uncached | None:
+        """A process without the key must not leave plain text in an encrypted cache."""
+        try:
+            return None if self._cache.store.fleet.view().has_key else Uncached("wrong_key")
+        except CacheUnavailableError as error:
+            return Uncached("unavailable", str(error))
 
     def _drop(self, call: Call) -> tuple[Admitted, int]:
         admitted = self._pipeline.admit(call)
@@ -170,6 +182,7 @@ class ToolResultCache(StandaloneEntries):
         max_entries: int | None = Limits.max_entries,
         max_total_bytes: int = Limits.max_total_bytes,
         prefix: str = Settings.prefix,
+        encryption_keys: Keys = None,
     ) -> None:
         cache = Cache(
             url,
@@ -177,6 +190,7 @@ class ToolResultCache(StandaloneEntries):
             max_bytes=max_bytes,
             max_entries=max_entries,
             max_total_bytes=max_total_bytes,
+            encryption_keys=encryption_keys,
         )
         super().__init__(cache, ttl)
 

@@ -24,6 +24,7 @@ from cache_middleware.semantic.finder import Finder, Query
 from cache_middleware.semantic.layer import for_text
 from cache_middleware.semantic.matching import Verify
 from cache_middleware.semantic.messages import split_prompt
+from cache_middleware.store.encryption import Keys
 from cache_middleware.store.keyspace import Key
 from cache_middleware.store.leases import Ending
 from cache_middleware.store.runs import running
@@ -59,6 +60,7 @@ class SemanticCache(StandaloneEntries):
         max_entries: int | None = Limits.max_entries,
         max_total_bytes: int = Limits.max_total_bytes,
         prefix: str = Settings.prefix,
+        encryption_keys: Keys = None,
     ) -> None:
         cache = Cache(
             url,
@@ -66,6 +68,7 @@ class SemanticCache(StandaloneEntries):
             max_bytes=max_bytes,
             max_entries=max_entries,
             max_total_bytes=max_total_bytes,
+            encryption_keys=encryption_keys,
         )
         super().__init__(cache, ttl)
         self._finder = Finder(cache.store, as_embedder(embedder), threshold, verify)
@@ -104,7 +107,7 @@ class SemanticCache(StandaloneEntries):
             if reader := running.get():
                 store, plan = self._cache.store, self._pipeline.plan
                 reader.read(dependency_on(decision.stored, store, admitted, plan))
-            _, stored_text, similarity = decision.candidate
+            _, stored_text, similarity, _ = decision.candidate
             return Match(decision.value, similarity, stored_text, decision.reason)
         credits = decision and {"refusal": 1}
         self._cache.store.counter.count(key.namespace, self.name, "miss", credits=credits)

@@ -63,7 +63,7 @@ class Finder:
         """None where no stored text is near."""
         matcher, probe = self._matcher, query.probe
         search = partial(self._index.search, query.partition, probe, matcher.floor)
-        while candidates := search(matcher.candidates):
+        while candidates := search(matcher.candidates, query.key.task):
             verdict = matcher.choose(probe.text, [(c.text, c.similarity) for c in candidates])
             candidate = candidates[verdict.index]
             if not verdict.served:
@@ -114,8 +114,9 @@ class Finder:
         args = {"serial": candidate.serial, "task": key.task, "is_served": counts_hit}
         if (stored := Stored.read(store.run(_FETCH, namespace, args))) is None:
             return None
+        call, variant = candidate.entry or (key.call, key.variant)
         try:
-            if loaded := values.load(store, key, stored):
+            if loaded := values.load(store, key._replace(call=call, variant=variant), stored):
                 return loaded.value, stored
         except DecodingError as error:
             store.counter.note(namespace, key.task, "corrupt", str(error))

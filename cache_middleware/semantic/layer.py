@@ -111,7 +111,7 @@ class SemanticLayer:
     def _record(
         self, kind: Kind, query: Query, decision: Decision, flight: str, *answers: str
     ) -> None:
-        source, stored_text, similarity = decision.candidate
+        source, stored_text, similarity, _ = decision.candidate
         match = query.probe.text, stored_text, similarity, decision.reason
         record = MatchRecord(kind, query.key.namespace, query.key.task, *match)
         if answers:

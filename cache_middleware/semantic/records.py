@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgpack
 
+from cache_middleware.core.codec import DecodingError
 from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.keys.digests import short_digest
 from cache_middleware.store.batches import read_each
@@ -86,7 +87,9 @@ def keep_record(
         args["id"] = short_digest(kind, source, own_entry, owner, whole)
         judged = record.similarity, record.reason, record.answer, record.stored_answer
         parts = (task, stored_text, *judged), (text, text != record.text)
-        blobs = [msgpack.packb(part, unicode_errors="replace") for part in parts]
+        for name, part in zip(("match", "asked"), parts, strict=True):
+            packed = msgpack.packb(part, unicode_errors="replace")
+            blobs.append(store.cipher.seal(packed, namespace, name, kind, source, args["id"]))
     with suppress(CacheUnavailableError):
         store.run(_RECORD, namespace, args | KINDS[kind]._asdict(), *blobs)
 
@@ -127,8 +130,11 @@ def _read(store: Store, namespace: Namespace, kind: Kind, most: int) -> Iterator
     args = {"kind": kind, "most": min(most, KINDS[kind].most)}
     [found] = store.run(_READ, namespace, args, ignore_breaker=True)
     for id, micros, calls, source, call, scope, packed, asked in found:
-        with suppress(ValueError, TypeError):  # not a record
+        with suppress(ValueError, TypeError, DecodingError):  # not a record
             asked_call, _, packed_text = asked.partition(b"\0")
+            place = kind, source.decode(), id.decode()
+            packed = store.cipher.open(packed, namespace, "match", *place)
+            packed_text = store.cipher.open(packed_text, namespace, "asked", *place)
             task, *compared = msgpack.unpackb(packed)
             text, is_excerpt = msgpack.unpackb(packed_text)
             yield MatchRecord(kind, namespace, task, text, *compared)._replace(

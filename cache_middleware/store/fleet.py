@@ -1,13 +1,15 @@
-"""What the whole fleet agrees on: which tasks are switched off, and which versions workers run.
+"""What the fleet agrees on: the tasks that are off, the workers' versions, and the key in use.
 
 It may live on another shard than a tenant's entries, so each process reads it at most once a
 second, and whoever changes it waits that second out.
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from cache_middleware.core.errors import CacheUnavailableError, ConfigurationError
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.server import Server
 
@@ -20,11 +22,13 @@ class View(NamedTuple):
     disabled: frozenset[str]
     versions: dict[str, str]
     trusted_until: float
+    has_key: bool = True  # whether this process can read what the fleet encrypts
 
 
 class Fleet:
-    def __init__(self, server: Server, prefix: str) -> None:
-        self._server, self._prefix = server, prefix
+    def __init__(self, server: Server, prefix: str, key_ids: Sequence[str] = ()) -> None:
+        self._server, self._prefix, self._key_ids = server, prefix, key_ids
+        self._has_named_key = False
         self._view = View(frozenset(), {}, 0)
         self._started: int | None = None
 
@@ -35,14 +39,25 @@ class Fleet:
 
     def view(self) -> View:
         if (now := time.monotonic()) >= self._view.trusted_until:
-            disabled, versions = self._server.run(_READ, self._prefix, {})
+            disabled, versions, key_id = self._server.run(_READ, self._prefix, {})
             texts = [field.decode(errors="replace") for field in versions]
             self._view = View(
                 frozenset(task.decode(errors="replace") for task in disabled),
                 dict(zip(texts[::2], texts[1::2], strict=True)),
                 now + _TRUSTED_FOR,
+                self._join_encryption(key_id and key_id.decode(errors="replace")),
             )
         return self._view
+
+    def check_key(self) -> None:
+        """For start-up: raises ConfigurationError. A server that is down raises nothing."""
+        with suppress(CacheUnavailableError):
+            if not self.view().has_key:
+                raise ConfigurationError(
+                    "the cache is encrypted with a key that is not among this process's "
+                    "encryption_keys: add it. To give that key up with all its entries, stop "
+                    f"the processes that use it and delete {self._prefix}encryption_key in Redis"
+                )
 
     def switch(self, task: str, *, on: bool) -> None:
         """Every process obeys once this returns."""
@@ -58,3 +73,16 @@ class Fleet:
         self._started, replaced = self._server.run(_ANNOUNCE, self._prefix + "versions", args)
         if is_first and replaced:
             time.sleep(_TRUSTED_FOR)
+
+    def _join_encryption(self, in_use: str | None) -> bool:
+        """Whether this process has the key in use. If so, its first key becomes that one.
+
+        That happens once in a process, so that a rolling deploy ends on the new release's.
+        """
+        if in_use is not None and in_use not in self._key_ids:
+            return False
+        if self._key_ids and (in_use is None or not self._has_named_key):
+            with suppress(CacheUnavailableError):  # a full server can still serve hits
+                self._server.call("SET", self._prefix + "encryption_key", self._key_ids[0])
+                self._has_named_key = True
+        return True

@@ -13,6 +13,7 @@ from cache_middleware.store.keyspace import Key
 from cache_middleware.store.renewal import renew, renewer
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.store import Meaning, Request, Store, Upload, new_token, to_ms
+from cache_middleware.store.texts import dump_meaning
 from cache_middleware.store.values import Source
 
 _FINISH = Script("store/finish", when_full=True)
@@ -153,7 +154,7 @@ def _prepare(
     for name in ("stale_while_refresh", "stale_if_error"):
         if seconds := getattr(ending, name):
             args[name] = to_ms(seconds)
-    return args, (upload.inline, meaning.blob if meaning else b""), detail
+    return args, (upload.inline, dump_meaning(store, key, meaning) if meaning else b""), detail
 
 
 def _source_args(store: Store, key: Key, sources: Sequence[Source]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.keys.digests import short_digest
 from cache_middleware.store.address import Address
 from cache_middleware.store.counter import Counter
+from cache_middleware.store.encryption import PLAIN, Cipher
 from cache_middleware.store.fleet import Fleet
 from cache_middleware.store.keyspace import Keyspace, Namespace
 from cache_middleware.store.owed import Owed
@@ -60,7 +61,9 @@ class Meaning(NamedTuple):
 
     scope: str
     partition: bytes
-    blob: bytes  # the sketch that mirrors copy, then the vector and the text
+    sketch: bytes  # what local indexes copy
+    vector: bytes
+    text: bytes
 
     def args(self) -> dict[str, Any]:
         return {"scope": self.scope, "partition": self.partition}
@@ -99,13 +102,16 @@ def stores_of(server: str, prefix: str) -> "Iterator[tuple[Store, Namespace]]":
 
 
 class Store:
-    def __init__(self, address: Address, prefix: str, limits: Limits) -> None:
+    def __init__(
+        self, address: Address, prefix: str, limits: Limits, cipher: Cipher = PLAIN
+    ) -> None:
         self.server = Server(address)
         # Tells servers apart, and holds no password.
         self.id = short_digest(address.url.rpartition("@")[2].partition("?")[0])[:8]
         self.keyspace = Keyspace(prefix)
         self.limits = limits
-        self.fleet = Fleet(self.server, self.keyspace.fleet)
+        self.cipher = cipher
+        self.fleet = Fleet(self.server, self.keyspace.fleet, cipher.key_ids)
         self.owed = Owed(self.server.breaker)
         _stores.add(self)
         self.counter = Counter(self.run, self.server.breaker)

@@ -76,7 +76,8 @@ class Loaded(NamedTuple):
 
 def dump(store: Store, key: Key, value: Any, kind: str | None = None) -> bytes:
     """Raises EncodingError."""
-    return encode_error(value) if kind in _ERROR_KINDS else codec.encode(value)
+    data = encode_error(value) if kind in _ERROR_KINDS else codec.encode(value)
+    return store.cipher.seal(data, key.namespace, kind or "value", key.call, key.variant)
 
 
 def load(store: Store, key: Key, stored: Stored) -> Loaded | None:
@@ -86,6 +87,7 @@ def load(store: Store, key: Key, stored: Stored) -> Loaded | None:
     data = stored.data if stored.data is not None else store.download(key.namespace, stored.token)
     if data is None:
         return None
+    data = store.cipher.open(data, key.namespace, stored.kind or "value", key.call, key.variant)
     return Loaded(rebuild_error(data) if stored.is_error else codec.decode(data), len(data))
 
 

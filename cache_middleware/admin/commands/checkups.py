@@ -46,6 +46,7 @@ def examine(cache: TaskCache, timeout: float) -> Iterator[Finding]:
         "tasks": partial(_tasks, cache, pipelines),
         "server": partial(_server, cache),
         "eviction": partial(_eviction, cache),
+        "encryption": partial(_encryption, cache),
         "sweep": partial(_sweep, cache),
         "tenants": partial(_tenants, cache),
         "uncached": partial(_uncached, cache),
@@ -110,6 +111,16 @@ def _eviction(cache: TaskCache) -> Iterator[Finding]:
         policies = {node["maxmemory_policy"] for node in _nodes(cache.store.server)}
         detail = f"The cache server's policy is {_some(policies)}, and no task can be evicted"
         yield Finding("eviction", "ok", detail)
+
+
+def _encryption(cache: TaskCache) -> Iterator[Finding]:
+    try:
+        cache.store.fleet.check_key()
+    except ConfigurationError as error:
+        yield Finding("encryption", "problem", "No worker can start", str(error))
+    else:
+        if cache.store.cipher.is_on and cache.store.fleet.view().has_key:
+            yield Finding("encryption", "ok", "It is on, and this process has the key in use")
 
 
 def _sweep(cache: TaskCache) -> Iterator[Finding]:

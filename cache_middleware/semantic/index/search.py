@@ -13,6 +13,7 @@ from cache_middleware.store.keyspace import Namespace
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.server import KeysToRead
 from cache_middleware.store.store import Meaning, Store
+from cache_middleware.store.texts import load_text
 
 _SEARCH = Script("semantic/search", when_full=True)
 _FORGET = Script("semantic/forget", when_full=True)
@@ -52,7 +53,8 @@ class Partition(NamedTuple):
         return self.id.startswith(model[:_MODEL_BYTES])
 
     def meaning(self, probe: Probe) -> Meaning:
-        return Meaning(self.scope, self.id, probe.sketch() + probe.stored())
+        stored, width = probe.stored(), len(probe.vector)
+        return Meaning(self.scope, self.id, probe.sketch(), stored[:width], stored[width:])
 
     @property
     def key(self) -> str:
@@ -68,6 +70,7 @@ class Candidate(NamedTuple):
     serial: str
     text: str
     similarity: float
+    entry: tuple[str, str] | None = None  # as in `StoredText`; only with encryption
 
 
 class _Report(NamedTuple):
@@ -91,7 +94,7 @@ class Index:
         self._store, self._ignore_breaker = store, ignore_breaker
 
     def search(
-        self, partition: Partition, probe: Probe, floor: float, count: int
+        self, partition: Partition, probe: Probe, floor: float, count: int, task: str = ""
     ) -> list[Candidate]:
         """The `count` nearest at cosine `floor` or more, and any with the probe's landmark."""
         with mirrors.hold((self._store.server, partition)) as mirror:
@@ -99,6 +102,9 @@ class Index:
                 mirror.reset()
             reach = floor * _INSISTENT_FLOOR if self._ignore_breaker else floor
             entries = self._gather(mirror, partition, probe, reach, count)
+        found, owners = len(entries), self._open_texts(partition, probe, entries, task)
+        if self._ignore_breaker and len(entries) < found:  # they may have hidden others
+            return self.search(partition, probe, floor, count)
         if not entries:
             return []
         cosines = probe.similarities(list(entries.values()))
@@ -106,7 +112,7 @@ class Index:
         further = ranked[count:] if probe.landmark else []
         marked = [each for each in further if probe.shares_landmark(entries[each[1]])]
         return [
-            Candidate(str(serial), text, min(cosine, 1.0))
+            Candidate(str(serial), text, min(cosine, 1.0), owners.get(serial))
             for cosine, serial in ranked[:count] + marked
             if cosine >= floor - _ROUNDING and (text := probe.text_of(entries[serial]))
         ]
@@ -133,6 +139,25 @@ class Index:
             entries, more = self._run(_FORGET, partition, {"spare": spare})
             total += entries
         return total
+
+    def _open_texts(
+        self, partition: Partition, probe: Probe, entries: Entries, task: str
+    ) -> dict[int, tuple[str, str] | None]:
+        """Decrypts the entries' texts in place, and returns which entry each says that it is of.
+
+        One that cannot be read is dropped, so that it hides no other and outlives no invalidation.
+        """
+        store, width, owners = self._store, len(probe.vector), {}
+        if store.cipher.is_on or self._ignore_breaker:
+            for serial, stored in list(entries.items()):
+                if opened := load_text(store, *partition, stored[:width], stored[width:]):
+                    entries[serial], owners[serial] = stored[:width] + opened.text, opened.entry
+                    continue
+                del entries[serial]
+                self._run(_FORGET, partition, {"serials": [str(serial)]})
+                if task:
+                    store.counter.note(partition.namespace, task, "corrupt", "a semantic text")
+        return owners
 
     def _gather(
         self, mirror: Mirror, partition: Partition, probe: Probe, floor: float, count: int

@@ -1,0 +1,1 @@
+"""Results and prompts, encrypted at rest."""
