@@ -116,7 +116,11 @@ def test_old_items_answer_a_batch_that_fails(cache, runs):
 
 def test_an_entry_depends_on_each_item_that_it_has_read(cache, runs):
     embed = embedder(cache, runs)
-    total = cache.cached(Exact(version=1))(lambda: len(embed(["a", "b"])) + runs("total"))
+
+    @cache.cached(Exact(version=1))
+    def total():
+        return len(embed(["a", "b"])) + runs("total")
+
     embed(["a"])
     for item, expected in [("a", 3), ("b", 4), ("z", 5), ("z", 5)]:
         assert total() == total() == expected
