@@ -1,3 +1,4 @@
+import gettext
 import json
 import os
 import subprocess
@@ -5,7 +6,9 @@ import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
+import django
 import numpy as np
 import pytest
 from celery.exceptions import SoftTimeLimitExceeded
@@ -103,24 +106,17 @@ def test_half_an_emoji_is_text_like_any_other(model, redis_url, caplog):
     assert caplog.text == ""
 
 
-@pytest.mark.parametrize(
-    ("text", "rewording", "other"),
-    [
-        ("¿Cómo cambio mi contraseña?", "Necesito una contraseña nueva", "¿Cómo cambio mi vuelo?"),
-        ("Wo bleibt mein Paket?", "Meine Sendung ist noch nicht da", "Wo wohnt mein Arzt?"),
-        ("Как вернуть деньги?", "Хочу получить деньги обратно", "Как вернуть зрение?"),
-        ("我想取消订单", "请把这个订单撤销", "我想学习游泳"),
-        ("荷物がまだ届きません", "小包が到着していない", "雨がまだ止みません"),
-        ("نسيت كلمة المرور", "لا أتذكر كلمة السر", "نسيت مظلتي"),
-        ("मेरा कार्ड खो गया है", "I have lost my card", "मेरा खाना तैयार है"),
-    ],
-    ids=["es", "de", "ru", "zh", "ja", "ar", "hi"],
-)
-def test_the_multilingual_model_goes_by_meaning_not_by_letters(text, rewording, other):
+@pytest.mark.parametrize("language", ["es", "de", "ru", "zh_Hans", "ja", "ar"])
+def test_the_multilingual_model_pairs_djangos_messages_with_their_translations(language):
+    folder = Path(django.__file__).parent / "conf" / "locale"
+    catalog = gettext.translation("django", folder, [language])._catalog
+    sentences = [text for text in catalog if isinstance(text, str) and len(text.split()) > 4]
+    english = sorted(text for text in sentences if "%" not in text)[:30]
     embedder = multilingual_embedder()
     embedder.prepare()
-    vector, near, far = map(embedder.embed_request, (text, rewording, other))
-    assert vector @ near > vector @ far
+    originals = np.array([embedder.embed_request(text) for text in english])
+    found = [np.argmax(originals @ embedder.embed_request(catalog[text])) for text in english]
+    assert np.mean(found == np.arange(30)) >= 0.8
 
 
 def test_other_weights_under_the_models_name_are_refused(tmp_path):

@@ -84,6 +84,10 @@ def test_its_look_alike_is_refused(a, b):
         "The refund was sent",
         "That is what you sent",
         "When it arrives, I pay",
+        "When payments fail, you retry",
+        "The parcel which was sent to Bob arrived",
+        "Will is coming",
+        "Anyone can join",
         "Delete the account",
         "Do the transfer",
         "Okay",
@@ -93,6 +97,11 @@ def test_its_look_alike_is_refused(a, b):
 def test_a_mark_that_alone_makes_a_question_counts(sentence, question):
     for ending in ".", "!", "":
         assert verdicts(question.format(sentence), sentence + ending) == [False, False]
+
+
+@pytest.mark.parametrize("sentence", ["Can't log in", "Como siempre llega tarde", "Was sent today"])
+def test_a_full_stop_makes_a_statement_of_what_seems_to_ask(sentence):
+    assert verdicts(sentence + "?", sentence + ".") == [False, False]
 
 
 def test_it_counts_in_any_sentence_of_any_text():

@@ -11,23 +11,35 @@ _SENTENCE_END = re.compile(
 )
 # A Greek question ends in a semicolon.
 _QUESTION_MARK = re.compile(r"""¿|[?؟՞‽⁇⁈⁉❓❔][\W_]*$|[\u0370-\u03ff] ?;$""")
+_FULL_STOP = re.compile(r"[.!。।]$")
 
 
 class Questions(NamedTuple):
     sentences: list[bool]
     """Whether each sentence is a question."""
     rest_on_marks: bool
-    """Whether any of them would be a statement or an order without its mark."""
+    """Whether any of them would be read the other way without its mark."""
 
 
 def questions_in(text: str) -> Questions:
     sentences, rest_on_marks = [], False
     for sentence in filter(None, _SENTENCE_END.split(text)):
-        has_mark = _QUESTION_MARK.search(sentence) is not None
-        has_words = cue("asks by its words").search(sentence) is not None
-        sentences.append(has_mark or has_words)
-        rest_on_marks |= has_mark and not has_words
+        is_question, rests_on_mark = _mood(sentence)
+        sentences.append(is_question)
+        rest_on_marks |= rests_on_mark
     return Questions(sentences, rest_on_marks)
+
+
+def _mood(sentence: str) -> tuple[bool, bool]:
+    """Whether it is a question, and whether its mark says otherwise than its words."""
+    if cue("surely asks").search(sentence):
+        return True, False
+    seems_to_ask = cue("seems to ask").search(sentence) is not None
+    if _QUESTION_MARK.search(sentence):
+        return True, not seems_to_ask
+    if _FULL_STOP.search(sentence):
+        return False, seems_to_ask
+    return seems_to_ask, False
 
 
 def differ_by_a_question_mark(a: str, b: str) -> bool:
