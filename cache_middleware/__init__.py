@@ -24,6 +24,7 @@ from cache_middleware.store.runs import depends_on
 if TYPE_CHECKING:
     from cache_middleware.celery.cache import TaskCache
     from cache_middleware.celery.task import CachedTask
+    from cache_middleware.celery.typed import cached_task
     from cache_middleware.engine.standalone_semantic import SemanticCache
     from cache_middleware.prompt import Model, Price, PromptCache, Usage
     from cache_middleware.semantic.embedding.embedder import (
@@ -58,6 +59,7 @@ __all__ = [
     "WorkerKillerError",
     "answer_judge",
     "bypass",
+    "cached_task",
     "chat_key",
     "depends_on",
     "entailment_verifier",
@@ -76,6 +78,7 @@ __all__ = [
 # have no Celery.
 _LAZY = {
     "CachedTask": "celery.task",
+    "cached_task": "celery.typed",
     "TaskCache": "celery.cache",
     **dict.fromkeys(["Model", "Price", "PromptCache", "Usage"], "prompt"),
     "Embedder": "semantic.embedding.embedder",

@@ -1,12 +1,13 @@
 """`TaskCache`: the whole set-up, and what can be done to the cache as a whole."""
 
 from functools import cached_property
+from typing import Any
 
 from celery import Celery
 from celery.backends.base import DisabledBackend
-from celery.result import AsyncResult, EagerResult
+from celery.result import AsyncResult, EagerResult, ResultSet
 
-from cache_middleware.celery import internals, startup
+from cache_middleware.celery import awaiting, internals, startup
 from cache_middleware.celery.addresses import backend_address, broker_address
 from cache_middleware.celery.callers import DirectCaller
 from cache_middleware.celery.repeats import Repeats
@@ -52,6 +53,16 @@ class TaskCache(Cache):
         if outcome is None and not (is_unstored or result.ignored):
             outcome = internals.stored_meta(result).get(internals.OUTCOME_FIELD)
         return Outcome(outcome) if outcome else None
+
+    async def wait(
+        self,
+        result: AsyncResult | ResultSet,
+        timeout: float | None = None,
+        *,
+        propagate: bool = True,
+    ) -> Any:
+        """`result.get(...)`, without blocking the event loop. Cancelling it revokes nothing."""
+        return await awaiting.wait(result, timeout, propagate)
 
     def new_caller(self) -> Caller:
         return DirectCaller(self)

@@ -8,6 +8,7 @@ from billiard import pool
 from celery import Task, states
 from celery.app.task import Context
 from celery.backends.base import Backend
+from celery.backends.redis import RedisBackend
 from celery.result import AsyncResult
 from kombu.utils.json import dumps
 from vine import promise
@@ -59,6 +60,17 @@ def success_meta(backend: Backend, value: Any, request: Context) -> dict[str, An
 def stored_meta(result: AsyncResult) -> dict[str, Any]:
     meta: dict[str, Any] = result._get_task_meta()
     return meta
+
+
+def is_loaded(result: AsyncResult) -> bool:
+    """Whether it holds its final meta already."""
+    return bool(result._cache)
+
+
+def subscribe_only_on_demand(backend: Backend) -> None:
+    """For a thread that only sends: nothing would ever read what Redis publishes to it."""
+    if isinstance(backend, RedisBackend):
+        backend.on_task_call = lambda producer, task_id: None
 
 
 def preload(result: AsyncResult, meta: dict[str, Any]) -> None:

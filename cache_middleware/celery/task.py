@@ -13,7 +13,7 @@ from celery.exceptions import Ignore
 from celery.result import AsyncResult, EagerResult
 from celery.utils.imports import symbol_by_name
 
-from cache_middleware.celery import internals
+from cache_middleware.celery import awaiting, internals
 from cache_middleware.celery.callers import DirectCaller, EagerCaller, QueuedCaller
 from cache_middleware.celery.headers import errback_context
 from cache_middleware.celery.messages import keeping_messages
@@ -26,6 +26,7 @@ from cache_middleware.engine.batches import pipeline_for
 from cache_middleware.engine.callers import Call, Caller
 from cache_middleware.engine.drivers import BLOCKING
 from cache_middleware.engine.explaining import Explanation, explain
+from cache_middleware.engine.functions import awaitable
 from cache_middleware.engine.invalidating import invalidate
 from cache_middleware.engine.pipeline import Pipeline
 from cache_middleware.engine.plan import Plan
@@ -119,6 +120,12 @@ class CachedTask(Task):  # type: ignore[misc]
         form = as_received(self, args, kwargs) or (args, kwargs)
         call = Call(*form, Caller(), None, context.current.get().mode, django_locale())
         return explain(self._require_pipeline(), call)
+
+    async def acall(self, /, *args: Any, **kwargs: Any) -> Any:
+        """`delay(...).get()`, without blocking the event loop."""
+        return await awaiting.call(self, args, kwargs)
+
+    ainvalidate, aexplain = awaitable(invalidate), awaitable(explain)
 
     @cached_property
     def cache_pipeline(self) -> Pipeline | None:

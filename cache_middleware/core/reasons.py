@@ -40,6 +40,8 @@ REASONS = {
     "own_key": "it was called by its own run, with equal arguments. Check the recursion",
     "gave_up_waiting": "its leader is waiting to retry, or ran longer than task_cache_max_wait. "
     "Call it with delay(), which can wait without a slot",
+    "event_loop": "waiting for an equal call would have blocked an event loop. Await "
+    "`task.acall(...)`, or cache an `async def`",
     "crashed": "it has killed its worker five times. Find what crashes the process",
     "disabled": "its caching is switched off. Switch it on with `celery cache enable`",
     "bypass": "it was called inside `with bypass()`",

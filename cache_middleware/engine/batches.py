@@ -22,7 +22,7 @@ from cache_middleware.engine.callers import Call
 from cache_middleware.engine.drivers import Driver
 from cache_middleware.engine.endings import decide
 from cache_middleware.engine.leader import dependency_after, report
-from cache_middleware.engine.pipeline import Pipeline, PipelineHost, lookup_args
+from cache_middleware.engine.pipeline import Pipeline, PipelineHost, lookup_args, would_block_loop
 from cache_middleware.engine.plan import OptionError, Plan
 from cache_middleware.engine.results import Result, dependency_on
 from cache_middleware.store import upkeep
@@ -136,7 +136,7 @@ class _Batch:
     async def answer(self, driver: Driver) -> Result:
         caller, max_wait = self._call.caller, self._pipeline.host.settings.max_wait
         pending: dict[_Name, Ticket | None] = dict.fromkeys(self._item_of.keys() - self._values)
-        deadline = time.monotonic() + caller.patience(max_wait)
+        deadline = time.monotonic() + (0 if would_block_loop(driver) else caller.patience(max_wait))
         while pending and not self._errors:
             turn = await driver.work(self._look, pending, time.monotonic() >= deadline)
             pending = {name: flight.ticket for name, flight in turn.followed.items()}

@@ -1,5 +1,6 @@
 """The way of a call: its key, then an entry or a flight, then its meaning, then its body."""
 
+import asyncio
 import copy
 import time
 from contextlib import suppress
@@ -163,6 +164,8 @@ class Pipeline:
                 case Flight():
                     if await driver.work(caller.park, found):
                         return Result(None, key=key, parked_on=found)
+                    if would_block_loop(driver):
+                        return Uncached("event_loop")
                     deadline = deadline or time.monotonic() + caller.patience(settings.max_wait)
                     # A leader in back-off needs a slot, and this call may hold the last one.
                     if found.is_backing_off or (left := deadline - time.monotonic()) <= 0:
@@ -263,6 +266,14 @@ class Pipeline:
         running.set(None)  # the body that met the stale entry does not read the new one
         if (error := (await self.call(call, driver)).error) is not None:
             warn_once(f"Renewing a stale entry of {self.plan.task} raised {type(error).__name__}.")
+
+
+def would_block_loop(driver: Driver) -> bool:
+    """Whether a blocking call has been made from async code, where its leader may run too."""
+    try:
+        return driver.may_block and bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False
 
 
 def lookup_args(call: Call, reader: Run | None) -> dict[str, Any]:

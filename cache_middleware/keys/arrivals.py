@@ -12,21 +12,23 @@ Arrivals = Mapping[str, Any]  # by a name that `explain` can show
 
 def django_locale() -> dict[str, Any]:
     """The active language and time zone, where they are not Django's defaults."""
-    conf = sys.modules.get("django.conf")
-    if conf is None or not conf.settings.configured:
+    settings = _imported("django.conf", "settings")
+    if settings is None or not settings.configured:
         return {}
     found = {}
-    # What has not been imported cannot have been activated.
-    translation = sys.modules.get("django.utils.translation")
-    if translation and (language := translation.get_language()) != conf.settings.LANGUAGE_CODE:
+    get_language = _imported("django.utils.translation", "get_language")
+    if get_language and (language := get_language()) != settings.LANGUAGE_CODE:
         found["language"] = language
-    timezone = sys.modules.get("django.utils.timezone")
-    if (
-        timezone
-        and (zone := timezone.get_current_timezone()) is not timezone.get_default_timezone()
-    ):
-        found["time zone"] = repr(zone)
+    if _imported("django.utils.timezone", "activate"):
+        timezone = sys.modules["django.utils.timezone"]
+        if (zone := timezone.get_current_timezone()) is not timezone.get_default_timezone():
+            found["time zone"] = repr(zone)
     return found
+
+
+def _imported(module: str, name: str) -> Any:
+    """What has not been imported, or is being imported in another thread, is not in use."""
+    return getattr(sys.modules.get(module), name, None)
 
 
 def with_arrivals(variant: str, arrivals: Arrivals) -> str:

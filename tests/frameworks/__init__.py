@@ -1,0 +1,1 @@
+"""Inside web frameworks and type checkers."""
