@@ -26,6 +26,7 @@ Describe = Callable[[Any], list[Any]]
 
 _PLAIN, _EXTENDED = b"p", b"x"
 _CHECKSUM_BYTES = 4
+_LARGE = 1024 * 1024
 _BY_TABLE, _BY_CLASS = 0, 1  # the codes of markers
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _CONTAINERS = frozenset({list, dict})
@@ -79,13 +80,16 @@ def decode(stored: bytes) -> Any:
     body = memoryview(stored)[_CHECKSUM_BYTES:]
     if not body or zlib.crc32(body).to_bytes(_CHECKSUM_BYTES) != stored[:_CHECKSUM_BYTES]:
         raise DecodingError("its checksum is wrong")
+    # Other threads, such as an event loop's, can take the GIL only while a hook runs.
+    is_large = len(body) > _LARGE
     try:
         return msgpack.unpackb(
             body[1:],
             strict_map_key=False,
             unicode_errors="surrogatepass",
             ext_hook=_find_builder,
-            list_hook=_build if body[:1] == _EXTENDED else None,
+            list_hook=_build if is_large or body[:1] == _EXTENDED else None,
+            object_hook=(lambda mapping: mapping) if is_large else None,
         )
     except Exception as error:
         if is_interruption(error) or isinstance(error, DecodingError):

@@ -64,7 +64,7 @@ class Channel:
         except asyncio.CancelledError:
             if not reply.cancelled():
                 request.answer_late(reply.result())
-            if self._callers == 1 and self._connection:
+            if self._callers == 1 and self._connection and self._sent:
                 self._leave_to_thread(self._connection)
             raise
         finally:
@@ -126,12 +126,13 @@ class Channel:
         self._send()
         if self._connection:  # after the write, while the server is at work
             self._loop.add_reader(self._fd, self._read)
+
+    def _send(self) -> None:
+        if not self._sent:
             self._last_progress = self._loop.time()
             if not self._is_watched:
                 self._is_watched = True
                 self._loop.call_later(self._pool.timeout, self._watch)
-
-    def _send(self) -> None:
         for request in self._unsent:
             self._unwritten += request.packed
         self._sent += self._unsent
@@ -170,8 +171,16 @@ class Channel:
             return
         if sent:
             self._last_progress = self._loop.time()
+        elif self._pool.has_spare:
+            # After the callers' next step, which then need not wait for it and may ask again.
+            # That step might instead block on the pool, so the last connection goes back now.
+            self._loop.call_soon(self._give_back)
         else:
-            self._pool.give_back(self._detach(connection))
+            self._give_back()
+
+    def _give_back(self) -> None:
+        if self._connection and not self._sent:
+            self._pool.give_back(self._detach(self._connection))
             self._flush()
 
     def _watch(self) -> None:

@@ -140,6 +140,10 @@ class Pool:
         self._idle: deque[Connection] = deque()  # those with a socket are on the right
         self._lock = threading.RLock()  # the garbage collector may give back at any moment
 
+    @property
+    def has_spare(self) -> bool:
+        return bool(self._idle or self._unused)
+
     def take(self, *, first: bool = False, new: bool = False) -> Connection:
         """With `first`, go ahead of those who wait. With `new`, reuse no socket."""
         try:
@@ -156,10 +160,13 @@ class Pool:
 
     def take_if_ready(self) -> Connection | None:
         """Never waits or connects."""
-        with suppress(IndexError):
-            if (connection := self._idle.pop()).link:
-                return connection
-            self.give_back(connection)
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            return None
+        if connection.link:
+            return connection
+        self.give_back(connection)
         return None
 
     def give_back(self, connection: Connection) -> None:
