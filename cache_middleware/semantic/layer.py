@@ -9,7 +9,7 @@ from cache_middleware.keys.binding import Arguments, Parameters
 from cache_middleware.semantic.embedding.embedder import EmbeddingError
 from cache_middleware.semantic.finder import Decision, Finder, Query
 from cache_middleware.semantic.matching import is_about_now
-from cache_middleware.semantic.messages import makes_text_literal, split_prompt
+from cache_middleware.semantic.messages import latest_text, makes_text_literal, split_prompt
 from cache_middleware.semantic.policy import Semantic
 from cache_middleware.semantic.records import Kind, MatchRecord, keep_record, shown_answer
 from cache_middleware.store import upkeep
@@ -63,8 +63,8 @@ class SemanticLayer:
         """Before the body. It never raises."""
         search, query, decision = Search(flight), None, None
         with self._never_failing(key):
-            prompt = split_prompt(self._parameters.with_defaults(passed)[self._policy.argument])
-            search = search._replace(text=prompt.text if prompt else "")
+            asked = self._parameters.with_defaults(passed)[self._policy.argument]
+            search = search._replace(text=latest_text(asked))
             query = self._query(tenant, passed, key)
             decision = self._finder.decide(query) if query and not must_run else None
         if query and decision:

@@ -34,6 +34,11 @@ def split_prompt(value: object) -> Prompt | None:
     return None if makes_text_literal(prompt.rest) else prompt
 
 
+def latest_text(value: object) -> str:
+    """A string, or all that a chat's last message says, whether or not it may match by meaning."""
+    return "\n".join(_texts_in(value[-1:] if isinstance(value, list | tuple) else value))
+
+
 def makes_text_literal(others: object) -> bool:
     """Whether any text in `others`, such as a system prompt, says to translate or proofread."""
     return any(map(works_on_text, _texts_in(others)))

@@ -1,9 +1,11 @@
 import copy
+import re
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langchain_core.prompts import ChatPromptTemplate
 
+from cache_middleware import chat_key
 from cache_middleware.semantic.messages import MAX_TEXT_LENGTH, makes_text_literal, split_prompt
 
 ORDER = "Translate into French."
@@ -96,3 +98,29 @@ def test_langchains_last_message_is_matched_by_meaning(message):
 def test_an_instruction_is_found_in_any_other_argument():
     assert makes_text_literal([1, ChatPromptTemplate([("system", ORDER)])])
     assert not makes_text_literal([1, ChatPromptTemplate([("system", "Be brief.")])])
+
+
+@pytest.mark.parametrize("message", [lambda text: ("human", text), HumanMessage])
+def test_a_task_matches_langchains_chats_unless_they_translate(make_ask, acme, message):
+    ask = make_ask(key=lambda question: chat_key(question))
+    texts = "Where is the bank?", "where is the bank"
+    assert [ask([SystemMessage("Be brief."), message(text)]) for text in texts] == [1, 1]
+    assert [ask([SystemMessage(ORDER), message(text)]) for text in texts] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        str,
+        chat,
+        lambda text: chat(text, "Mind your grammar."),
+        lambda text: blocks(text, "Briefly"),
+    ],
+    ids=["string", "chat", "cached exactly", "earlier block"],
+)
+def test_an_answer_about_now_lives_a_minute(ask, acme, shape):
+    def seconds_left(text):
+        ask(shape(text))
+        return int(re.search(r"(\d+) s left", ask.explain(shape(text)).reason)[1])
+
+    assert seconds_left("What time is it right now?") <= 60 < seconds_left("What is a mutex?")
