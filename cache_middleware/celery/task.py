@@ -17,6 +17,7 @@ from cache_middleware.celery import awaiting, internals
 from cache_middleware.celery.callers import DirectCaller, EagerCaller, QueuedCaller
 from cache_middleware.celery.headers import errback_context
 from cache_middleware.celery.messages import keeping_messages
+from cache_middleware.celery.pydantic_tasks import show_models_to_options
 from cache_middleware.celery.shortcuts import HARMLESS_OPTIONS, Shortcuts, as_received
 from cache_middleware.core import context
 from cache_middleware.core.errors import ConfigurationError
@@ -142,6 +143,7 @@ class CachedTask(Task):  # type: ignore[misc]
             ignore_env=lambda: cache.settings.ignore_env,
         )
         _check_function(plan)
+        show_models_to_options(plan)
         return pipeline_for(plan, cache)
 
     @cached_property

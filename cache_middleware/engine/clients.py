@@ -7,17 +7,20 @@ from functools import cached_property, partial
 from typing import Any
 
 from cache_middleware.core import context
-from cache_middleware.core.outcomes import Uncached
-from cache_middleware.core.policy import SingleFlight
+from cache_middleware.core.errors import ConfigurationError
+from cache_middleware.core.outcomes import Outcome, Uncached
+from cache_middleware.core.policy import Exact, SingleFlight
+from cache_middleware.engine.batches import pipeline_for
 from cache_middleware.engine.callers import Call, Caller
 from cache_middleware.engine.drivers import ASYNCIO, BLOCKING
-from cache_middleware.engine.pipeline import Pipeline, PipelineHost
+from cache_middleware.engine.pipeline import PipelineHost
 from cache_middleware.engine.plan import Plan
 from cache_middleware.engine.relay import Relay
 from cache_middleware.engine.results import Result
 from cache_middleware.keys.digests import short_digest
 from cache_middleware.keys.versions import code_version
-from cache_middleware.prompt.apis import BY_PATH, Api, Reply
+from cache_middleware.prompt import embeddings
+from cache_middleware.prompt.apis import BY_PATH, EMBEDDINGS, Api, Reply
 from cache_middleware.prompt.events import Recording
 from cache_middleware.prompt.exchange import Exchange
 from cache_middleware.prompt.http_calls import HttpCall, reply_of
@@ -36,12 +39,14 @@ class ClientCache:
     def __init__(
         self, policy: SingleFlight, host: PipelineHost, new_caller: Callable[[], Caller]
     ) -> None:
+        if policy.each:
+            raise ConfigurationError("wrap() takes no `each`: it caches embeddings by item anyway")
         self._new_caller = new_caller
-        self._pipelines = {api: Pipeline(_Plan(api, policy), host) for api in BY_PATH.values()}
+        self._pipelines = {api: pipeline_for(_Plan(api, policy), host) for api in BY_PATH.values()}
 
     def call(self, http: HttpCall) -> Any:
         if not http.is_stream:
-            fetch = _Fetch(http)
+            fetch = (_EmbeddingFetch if http.api is EMBEDDINGS else _Fetch)(http)
             return fetch.answer(BLOCKING.complete(self._call(http, fetch.run)(BLOCKING)))
         stream = _StreamFetch(http, Relay(is_async=False))
         with stream.starting(partial(self._call(http, stream.run), BLOCKING)) as items:
@@ -49,19 +54,19 @@ class ClientCache:
 
     async def call_async(self, http: HttpCall) -> Any:
         if not http.is_stream:
-            fetch = _Fetch(http)
+            fetch = (_EmbeddingFetch if http.api is EMBEDDINGS else _Fetch)(http)
             return await fetch.answer(await self._call(http, fetch.run_async)(ASYNCIO))
         stream = _StreamFetch(http, Relay(is_async=True))
         with stream.starting(partial(self._call(http, stream.run_async), ASYNCIO)) as items:
             return await stream.answer(await items.get())
 
-    def _call(self, http: HttpCall, run: Callable[[], Any]) -> Callable[..., Any]:
+    def _call(self, http: HttpCall, run: Callable[[Any], Any]) -> Callable[..., Any]:
         pipeline = self._pipelines[http.api]
         if pipeline.plan.policy.stale_while_refresh:  # its owner may change it before the renewal
             http.request = copy.deepcopy(http.request)
         args, kwargs = http.key_arguments()
         mode = context.current.get().mode
-        call = Call(args, kwargs, self._new_caller(), lambda *_, **__: run(), mode)
+        call = Call(args, kwargs, self._new_caller(), lambda *args, **_: run(args[2]), mode)
         return partial(pipeline.call, call)
 
 
@@ -85,8 +90,9 @@ class _Plan(Plan):
 
 def _on_replies(api: Api, policy: SingleFlight) -> SingleFlight:
     """A copy whose functions of the result get the SDK's objects."""
-    adapted = copy.copy(policy)
-    adapted.version = 1
+    adapted = object.__new__(Exact if api is EMBEDDINGS else type(policy))  # never by meaning
+    vars(adapted).update(vars(policy), ttl=policy.ttl, version=1)
+    adapted.each = "messages" if api is EMBEDDINGS else None
     for option in ("cache_if", "ttl", "same_answer"):
         if callable(function := getattr(policy, option, None)):
             setattr(adapted, option, partial(_with_parsed, api, function))
@@ -102,12 +108,12 @@ class _Fetch:
         self._http = http
         self._own: tuple[Reply, Any] | None = None  # with the provider's response
 
-    def run(self) -> Reply:
-        exchange = self._http.exchange(self._http.request)
+    def run(self, messages: Any) -> Any:
+        exchange = self._http.exchange(self._request(messages))
         return self._keep(self._http.send(exchange), exchange)
 
-    async def run_async(self) -> Reply:
-        exchange = self._http.exchange(self._http.request)
+    async def run_async(self, messages: Any) -> Any:
+        exchange = self._http.exchange(self._request(messages))
         return self._keep(await self._http.send_async(exchange), exchange)
 
     def answer(self, result: Result) -> Any:
@@ -117,11 +123,42 @@ class _Fetch:
             return self._http.answer(self._own[1])
         return self._http.replay(reply)
 
-    def _keep(self, response: Any, exchange: Exchange) -> Reply:
+    def _request(self, messages: Any) -> dict[str, Any]:
+        """`messages` are as the key has them, without their ids."""
+        return self._http.request
+
+    def _keep(self, response: Any, exchange: Exchange) -> Any:
         if not self._http.is_usable(response, exchange):
             _keep_to_itself()
         self._own = reply_of(response, response.content), response
         return self._own[0]
+
+
+class _EmbeddingFetch(_Fetch):
+    """The engine asks for the missing inputs, and gives a reply for each of all."""
+
+    def __init__(self, http: HttpCall) -> None:
+        super().__init__(http)
+        self._inputs = embeddings.inputs_of(http.request.get("input"))
+        self._whole: Any = None  # the provider's response, if it was asked for every input
+
+    def answer(self, result: Result) -> Any:
+        replies = result.unwrap()
+        if self._whole and result.outcome in (Outcome.MISS, Outcome.UNCACHED):
+            return self._http.answer(self._whole)
+        return self._http.replay(embeddings.join(replies))
+
+    def _request(self, messages: Any) -> dict[str, Any]:
+        request = self._http.request
+        return request if messages == self._inputs else request | {"input": messages}
+
+    def _keep(self, response: Any, exchange: Exchange) -> list[Reply] | None:
+        """For None, the engine asks again with all the inputs, uncached."""
+        reply: Reply = super()._keep(response, exchange)
+        inputs = embeddings.inputs_of(exchange.request.get("input"))
+        if inputs == self._inputs:
+            self._whole = response
+        return embeddings.split(reply, inputs)
 
 
 class _StreamFetch:
@@ -145,7 +182,7 @@ class _StreamFetch:
             return self._http.replay(first.unwrap())
         return self._http.answer(self._relay.response(self._http.httpx, first))
 
-    def run(self) -> Reply:
+    def run(self, messages: Any) -> Reply:
         exchange = self._http.exchange(self._http.request)
         response = self._http.send(exchange)
         with closing(response), self._recording(response, exchange) as (recording, put):
@@ -153,7 +190,7 @@ class _StreamFetch:
                 put(recording.feed(data))
         return self._reply(response, recording)
 
-    async def run_async(self) -> Reply:
+    async def run_async(self, messages: Any) -> Reply:
         exchange = self._http.exchange(self._http.request)
         async with aclosing(await self._http.send_async(exchange)) as response:
             with self._recording(response, exchange) as (recording, put):

@@ -38,7 +38,7 @@ def decide(
         # If what `vary` watches has changed during the run, the value belongs to neither state.
         if policy.vary and plan.variant(admitted.passed, admitted.arrivals) != admitted.key.variant:
             return Decision(_NOTHING_TO_SHARE)
-        ending = _for_value(plan, value) if error is None else _for_error(plan, caller, error)
+        ending = _for_value(plan, run, value) if error is None else _for_error(plan, caller, error)
     except (OptionError, EncodingError) as problem:
         return Decision(_NOTHING_TO_SHARE, Uncached("bad_option", str(problem)))
 
@@ -57,9 +57,9 @@ def decide(
     return Decision(marker, private=ending._replace(late_tags=()))
 
 
-def _for_value(plan: Plan, value: Any) -> Ending:
-    policy = plan.policy
-    ttl = guarded("cache_if" if policy.cache_if else "ttl", policy.lifetime, value)
+def _for_value(plan: Plan, run: Run, value: Any) -> Ending:
+    policy, shown = plan.policy, value if run.model is None else run.model
+    ttl = guarded("cache_if" if policy.cache_if else "ttl", policy.lifetime, shown)
     return Ending(value, None, ttl, policy.stale_while_refresh, policy.stale_if_error)
 
 

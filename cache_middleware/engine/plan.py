@@ -49,6 +49,8 @@ class Plan:
         self.parameters = Parameters(signature_of(function), policy.ignore, policy.sort_keys)
         self.task_tag = tag_id("task", task)
         self.unsafe_decorators = [] if policy.skip_decorators else unknown_decorators(function)
+        # Converts the arguments for the options, where a wrapper converts them for the body.
+        self.as_body_sees: Callable[[Arguments], Arguments] = dict
         self._check_names()
         self._picked = {name: self._check_option(name) for name in ("vary", "key")}
 
@@ -116,7 +118,7 @@ class Plan:
         """The task's own tag comes first. Raises OptionError."""
         if not self.policy.tags:
             return (self.task_tag,)
-        arguments = self.parameters.with_defaults(passed)
+        arguments = self._shown_to("tags", passed)
         names = (guarded("tags", template.format_map, arguments) for template in self.policy.tags)
         return (self.task_tag, *(tag_id("tag", name) for name in names))
 
@@ -130,11 +132,14 @@ class Plan:
 
     def _call_option(self, option: str, passed: Arguments) -> Any:
         function, picked = getattr(self.policy, option), self._picked[option]
-        arguments = self.parameters.with_defaults(passed)
+        arguments = self._shown_to(option, passed)
         if picked is not None:
             return guarded(option, function, **{name: arguments[name] for name in picked})
         bound = inspect.BoundArguments(self.parameters.signature, arguments)
         return guarded(option, function, *bound.args, **bound.kwargs)
+
+    def _shown_to(self, option: str, passed: Arguments) -> Arguments:
+        return self.parameters.with_defaults(guarded(option, self.as_body_sees, passed))
 
     def _check_names(self) -> None:
         policy, parameters = self.policy, self.parameters

@@ -16,7 +16,8 @@ from typing import Any
 
 from cache_middleware.core.errors import is_interruption
 from cache_middleware.keys.chats import chat_key
-from cache_middleware.prompt.apis import Api, Reply, is_answer
+from cache_middleware.prompt.apis import EMBEDDINGS, Api, Reply, is_answer
+from cache_middleware.prompt.embeddings import inputs_of
 from cache_middleware.prompt.exchange import Exchange
 from cache_middleware.prompt.request import Request, field, is_omitted
 
@@ -64,7 +65,8 @@ class HttpCall:
         fields = {name: self.request[name] for name in sorted(self.request)}
         fields.pop("prompt_cache_key", None)  # it only routes, and frameworks make it at random
         model, messages = fields.pop("model", None), fields.pop(self.api.prompt_field, None)
-        return [endpoint, model, chat_key(messages)], fields
+        messages = inputs_of(messages) if self.api is EMBEDDINGS else chat_key(messages)
+        return [endpoint, model, messages], fields
 
     def exchange(self, request: Request) -> Exchange:
         exchange = self._begin(request)
@@ -117,7 +119,7 @@ class HttpCall:
     def _fits_schema(self, reply: Reply) -> bool:
         """Whether `parse` can read it. If not, its caller will want to ask again."""
         try:
-            if self._options.post_parser and self.api.event_type:
+            if self._options.post_parser and self.api is not EMBEDDINGS:
                 self._options.post_parser(self.api.parse(reply))
         except Exception as error:
             if is_interruption(error):

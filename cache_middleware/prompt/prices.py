@@ -142,8 +142,9 @@ def _listings(model: str, backend: str, endpoint: str) -> Iterator[tuple[str, di
 
 def _converted(listed: Any) -> Price | None:
     rates = {ours: getattr(listed, theirs, None) for ours, theirs in _RATES.items()}
-    if rates["input"] is None or rates["output"] is None:
+    if rates["input"] is None:
         return None
+    rates["output"] = rates["output"] or 0  # an embedding model has none
     for name in ("cache_read", "cache_write"):  # without a rate of their own they are input
         rates[name] = rates["input"] if rates[name] is None else rates[name]
 

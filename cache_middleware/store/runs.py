@@ -64,6 +64,7 @@ class Run:
         self.last: Source | None = None  # the entry of the last cached call, if it has one
         self.veto: Uncached | None = None  # why the result must not be stored
         self.is_shareable = True
+        self.model: object = None  # what the body returned, where Celery passes on its dump
         self._open_streams: set[object] = set()
 
     def __enter__(self) -> "Run":

@@ -387,3 +387,31 @@ def test_chat_key_ignores_random_ids_but_not_those_in_a_tools_data(chat):
 )
 def test_chat_key_keeps_an_id_that_means_something(chat):
     assert digest(chat_key(chat("a"))) != digest(chat_key(chat("b")))
+
+
+@pytest.mark.parametrize("bind", [False, True])
+def test_with_pydantic_the_options_see_what_the_body_sees(app, acme, runs, bind):
+    seen = []
+    policy = Exact(
+        version=1,
+        tags=["t:{query.text}"],
+        key=lambda query: query.text.lower(),
+        vary=lambda query: len(query.text),
+        cache_if=lambda person: seen.append(person) or person.age > 0,
+        ttl=lambda person: person.age,
+    )
+
+    def find(query: Answer) -> Person:
+        runs.append(Person(name=query.text, age=60 * (query.text != "baby")))
+        return runs[-1]
+
+    def bound_find(self, query: Answer) -> Person:
+        return find(query)
+
+    options = {"cache": policy, "pydantic": True, "bind": bind, "autoretry_for": [OSError]}
+    task = app.task(**options)(bound_find if bind else find)
+    results = [task.apply([{"text": text}]).get() for text in ("ann", "ANN", "baby", "baby")]
+
+    assert [result["name"] for result in results] == ["ann!", "ann!", "baby!", "baby!"]
+    assert [*map(id, seen)] == [*map(id, runs)]
+    assert app.task_cache.invalidate_tag("t:ann") == 1

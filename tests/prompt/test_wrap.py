@@ -320,6 +320,32 @@ def test_stale_replies(cache, make, provider, stream):
     wait_until(lambda: ask(lasting) == first and provider.failed, 30)
 
 
+@pytest.mark.parametrize("more", [{}, {"encoding_format": "float"}], ids=["base64", "float"])
+def test_embeddings_are_cached_by_item(cache, make, provider, is_async, more):
+    client, plain = cache.wrap(make(is_async=is_async), Semantic("messages")), make()
+    inputs = [["a cat", "b"], ["a cat", "b"], ["c", "b", "c", "a cat"], "c", [1, 2], [[1, 2], [3]]]
+    request = {"model": "text-embedding-3-small", **more}
+
+    async def main():
+        return [await read(client.embeddings.create(input=each, **request)) for each in inputs]
+
+    replies = asyncio.run(main())
+
+    assert [call.request["input"] for call in provider.calls] == [inputs[0], ["c"], [1, 2], [[3]]]
+    assert picture(replies[1]) == picture(replies[0])
+    for each, reply in zip(inputs, replies, strict=True):
+        assert reply.data == plain.embeddings.create(input=each, **request).data
+    [usage] = cache.usage("acme")
+    assert usage.avoided_input_tokens > 0
+    assert usage.money_saved_by_hits > 0
+
+
+@pytest.mark.parametrize("bad", [[], ["a", ""]])
+def test_bad_embedding_inputs_get_the_providers_own_error(gpt, bad):
+    with pytest.raises(openai.BadRequestError):
+        gpt.embeddings.create(model="small", input=bad)
+
+
 def test_cache_errors(cache, make, provider):
     client = cache.wrap(make(), Exact(cache_errors={openai.RateLimitError: 60}))
     provider.failure = lambda request: 429
