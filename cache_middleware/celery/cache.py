@@ -16,6 +16,7 @@ from cache_middleware.celery.settings import (
     read_settings,
 )
 from cache_middleware.celery.task import SWEEP_TASK, CachedTask
+from cache_middleware.celery.versions import Apps
 from cache_middleware.celery.waiting import ParkedCalls
 from cache_middleware.celery.waker import Waker
 from cache_middleware.core.errors import ConfigurationError
@@ -64,12 +65,20 @@ class TaskCache(Cache):
         """`result.get(...)`, without blocking the event loop. Cancelling it revokes nothing."""
         return await awaiting.wait(result, timeout, propagate)
 
+    def check_prefix(self, task: str | None = None) -> None:
+        if self.settings.address:
+            self.apps.check(task)
+
     def new_caller(self) -> Caller:
         return DirectCaller(self)
 
     @cached_property
     def settings(self) -> TaskSettings:
         return read_settings(self.app)
+
+    @cached_property
+    def apps(self) -> Apps:
+        return Apps(self)
 
     @cached_property
     def parked_calls(self) -> ParkedCalls | None:

@@ -17,6 +17,7 @@ from cache_middleware.celery.callers import publish_renewal
 from cache_middleware.celery.headers import WAITED
 from cache_middleware.celery.messages import Recorder
 from cache_middleware.celery.results import USUAL_SERIALIZERS, Answer, ResultWriter, new_request
+from cache_middleware.celery.versions import WorkersVersion
 from cache_middleware.core import context
 from cache_middleware.core.errors import CacheUnavailableError, is_interruption
 from cache_middleware.core.outcomes import Outcome
@@ -121,20 +122,28 @@ class Shortcuts:
             and not any("headers" in (table(task.name) or ()) for table in tables)
             and all(getattr(type(task), name) is getattr(Task, name) for name in _HANDLERS)
         )
+        self._workers_version = WorkersVersion(pipeline.plan, cache)
         self._writer = ResultWriter(task, cache.backend_server)
         self._can_repeat = self._writer.can_copy and self._writer.server is cache.store.server
 
     def take(
-        self, args: Sequence[Any], kwargs: dict[str, Any], publish: Callable[..., AsyncResult]
+        self,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        options: dict[str, Any],
+        publish: Callable[..., AsyncResult],
     ) -> AsyncResult | None:
         """`publish` is the call's own apply_async, with room for more options."""
         try:
             form = self._as_worker_sees_it(args, kwargs)
-            return form and self._take(form, publish)
+            version = form and self._workers_version.of(options)
+            return self._take(form, version, publish) if form and version else None
         except CacheUnavailableError:
             return None  # the worker meets it too, and reports it
 
-    def _take(self, form: Form, publish: Callable[..., AsyncResult]) -> AsyncResult | None:
+    def _take(
+        self, form: Form, version: str, publish: Callable[..., AsyncResult]
+    ) -> AsyncResult | None:
         repeats, writer = self._cache.repeats, self._writer
         id, parent = str(uuid4()), self._cache.app.current_worker_task
         repeat = copy = None
@@ -149,7 +158,7 @@ class Shortcuts:
         follow = partial(self._follow, publish=publish) if self._may_follow else None
         caller = _Publisher(self._task, follow)
         found = BLOCKING.complete(
-            self._pipeline.call(Call(*form, caller, prepare=prepare), BLOCKING)
+            self._pipeline.call(Call(*form, caller, prepare=prepare, version=version), BLOCKING)
         )
         if found.key is None or found.outcome is None:
             return caller.parked
@@ -170,15 +179,14 @@ class Shortcuts:
 
     def _as_worker_sees_it(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Form | None:
         """None unless a worker would give the call the key that this process does."""
-        plan, current = self._pipeline.plan, context.current.get()
+        current = context.current.get()
         # A router or a receiver besides ours may name a tenant, which the default must not hide.
         has_receiver = len(signals.before_task_publish.receivers) > 1
         if current.tenant is None and (has_receiver or self._has_router):
             return None
         if current.mode or django_locale():
             return None
-        workers_version = self._cache.store.fleet.view().versions.get(plan.task, plan.version)
-        return as_received(self._task, args, kwargs) if workers_version == plan.version else None
+        return as_received(self._task, args, kwargs)
 
     def _write(self, form: Form, id: str, found: Result, parent: Task | None) -> Meta:
         assert found.outcome

@@ -19,6 +19,7 @@ from cache_middleware.celery.headers import errback_context
 from cache_middleware.celery.messages import keeping_messages
 from cache_middleware.celery.pydantic_tasks import show_models_to_options
 from cache_middleware.celery.shortcuts import HARMLESS_OPTIONS, Shortcuts, as_received
+from cache_middleware.celery.versions import WorkersVersion
 from cache_middleware.core import context
 from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.core.outcomes import Outcome
@@ -71,7 +72,7 @@ class CachedTask(Task):  # type: ignore[misc]
         publish = partial(super().apply_async, args, kwargs, *more, **options)
         is_plain = self.cache is not None and not more and options.keys() <= HARMLESS_OPTIONS
         if is_plain and self._shortcuts and not self.app.conf.task_always_eager:
-            result = self._shortcuts.take(args or (), kwargs or {}, publish)
+            result = self._shortcuts.take(args or (), kwargs or {}, options, publish)
             if result is not None:
                 return result
         return publish()
@@ -114,13 +115,17 @@ class CachedTask(Task):  # type: ignore[misc]
         meaning. Raises CacheUnavailableError if it may not have happened.
         """
         forms = [(args, kwargs), as_received(self, args, kwargs)]
-        return invalidate(self._require_pipeline(), filter(None, forms))
+        entries = invalidate(self._require_pipeline(), filter(None, forms))
+        self.app.task_cache.check_prefix(self.name)
+        return entries
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """What `delay()` with these arguments would get now, and why. It changes nothing."""
         form = as_received(self, args, kwargs) or (args, kwargs)
         call = Call(*form, Caller(), None, context.current.get().mode, django_locale())
-        return explain(self._require_pipeline(), call)
+        pipeline = self._require_pipeline()
+        version = WorkersVersion(pipeline.plan, self.app.task_cache).of({})
+        return explain(pipeline, call._replace(version=version))
 
     async def acall(self, /, *args: Any, **kwargs: Any) -> Any:
         """`delay(...).get()`, without blocking the event loop."""

@@ -2,16 +2,15 @@
 
 import threading
 import time
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from celery import bootsteps, signals
 
 from cache_middleware.celery.results import Answer, ResultWriter
 from cache_middleware.celery.startup import checked_pipelines
-from cache_middleware.celery.versions import report_versions
+from cache_middleware.celery.versions import Announcer
 from cache_middleware.celery.waiting import LOOK_AGAIN_AFTER, ParkedCalls
-from cache_middleware.core.errors import CacheUnavailableError, warn_once
+from cache_middleware.core.errors import warn_once
 from cache_middleware.store import values
 from cache_middleware.store.flights import Flight, count_served, peek
 
@@ -41,10 +40,7 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
         self._parked, self._backend_server = self._cache.parked_calls, self._cache.backend_server
         # Before any task runs, and before the fork, so that every child has the same versions.
         self._pipelines = checked_pipelines(worker.app)
-        self._versions = {each.plan.task: each.plan.version for each in self._pipelines}
-        # A task that has lost its cache= replaces the version that older callers have, too.
-        self._announced = dict.fromkeys(worker.app.tasks, "") | self._versions
-        report_versions(self._cache, self._versions)
+        self._announcer = Announcer(self._cache, self._pipelines)
 
     def start(self, worker: Any) -> None:
         self._announce()
@@ -78,8 +74,7 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def _announce(self) -> None:
         self._announced_at = time.monotonic()
-        with suppress(CacheUnavailableError):
-            self._cache.store.fleet.announce(self._announced)
+        self._announcer.announce()
 
     def _serve_due(self, parked: ParkedCalls) -> bool:
         try:
@@ -96,7 +91,7 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
             [found] = peek(self._cache.store, [(flight, has_plain)])
             if isinstance(found, Flight):
                 return
-            is_known = flight.key.task in self._versions
+            is_known = flight.key.task in {each.plan.task for each in self._pipelines}
             if found and is_known and (loaded := values.load(self._cache.store, flight.key, found)):
                 self._answer(parked, flight, Answer(loaded.value, found.outcome, loaded.size))
         except Exception as error:

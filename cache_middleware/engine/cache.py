@@ -100,7 +100,7 @@ class Cache:
         """Drop the current tenant's entries of a task or function, and return the count."""
         pipeline = getattr(task, "cache_pipeline", None)
         scope = pipeline.plan.policy.scope if pipeline else "tenant"
-        return self._invalidate(tag_id("task", name_of(task)), scope)
+        return self._invalidate(tag_id("task", name_of(task)), scope, name_of(task))
 
     def forget_user(self, id: str) -> int:
         """Leave nothing of one user of the current tenant, and return the count of entries."""
@@ -109,6 +109,7 @@ class Cache:
             return 0
         entries = upkeep.invalidate_tag(self.store, self._namespace(), owner)
         records.forget_user(self.store, self._namespace(), owner)
+        self.check_prefix()
         return entries
 
     def purge(self, tenant: str) -> int:
@@ -116,7 +117,9 @@ class Cache:
         tenant = checks.text("tenant", tenant)
         if self.settings.address is None:
             return 0
-        return upkeep.purge(self.store, self.store.keyspace.of(tenant))
+        entries = upkeep.purge(self.store, self.store.keyspace.of(tenant))
+        self.check_prefix()
+        return entries
 
     def set_quota(
         self, tenant: str, max_bytes: int | None = None, max_entries: int | None = None
@@ -174,6 +177,9 @@ class Cache:
             return self.settings.default_tenant
         return current.tenant
 
+    def check_prefix(self, task: str | None = None) -> None:
+        """Raises ConfigurationError if the entries to be dropped lie under another prefix."""
+
     def new_caller(self) -> Caller:
         return Caller()
 
@@ -189,12 +195,14 @@ class Cache:
             self.settings.address, self.settings.prefix, self.settings.limits, self.settings.cipher
         )
 
-    def _invalidate(self, tag: str, scope: str) -> int:
+    def _invalidate(self, tag: str, scope: str, task: str | None = None) -> int:
         if self.settings.address is None:
             return 0
         namespaces = [] if scope == "global" else [self._namespace()]
         namespaces.append(self.store.keyspace.shared)
-        return sum(upkeep.invalidate_tag(self.store, each, tag) for each in namespaces)
+        entries = sum(upkeep.invalidate_tag(self.store, each, tag) for each in namespaces)
+        self.check_prefix(task)
+        return entries
 
     def _namespace(self) -> Namespace:
         if (tenant := self.tenant()) is None:

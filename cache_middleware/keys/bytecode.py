@@ -32,6 +32,7 @@ _PAIRS = {op: singles for op, singles in _SINGLES.items() if len(singles) == 2}
 _PLAIN = bytes(_SINGLES.get(op, [op])[0] for op in range(256))
 _WIDTHS = bytes(0 if op == _NOP else 2 if op in _PAIRS else 1 for op in range(256))
 _BY_LAYOUT = bytes(op == _NOP or op in _JUMP_NAMES or op in _PAIRS for op in range(256))
+_MAY_DIFFER = bytes(_BY_LAYOUT[op] or _PLAIN[op] != op for op in range(256))
 _IMPORTS = bytes(op == _IMPORT_NAME for op in range(256))
 _LOADS = bytes(op in (_LOAD_CONST, _LOAD_SMALL_INT) for op in range(256))
 _IMPORT_FLAG_BITS = 2 if sys.version_info >= (3, 15) else 0
@@ -52,9 +53,9 @@ class Summary:
         self.names: set[str] = set()  # of globals and attributes
         self.strings: set[str] = set()
         self.imports: list[Import] = []
-        self.digest = sha256(marshal.dumps(self._read(code), _WITHOUT_REFERENCES)).digest()
+        self.digest = sha256(self._read(code)).digest()
 
-    def _read(self, code: CodeType) -> tuple[Any, ...]:
+    def _read(self, code: CodeType) -> bytes:
         words, names, constants = code.co_code, code.co_names, self._constants(code.co_consts)
         self.names.update(names)
         if _IMPORT_NAME in words[::2]:
@@ -64,7 +65,8 @@ class Summary:
         body = _without_layout(words, code.co_exceptiontable)
         signature = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
         variables = code.co_varnames, code.co_cellvars, code.co_freevars
-        return code.co_name, signature, variables, names, constants, body
+        parts = code.co_name, signature, variables, names, constants, body
+        return marshal.dumps(parts, _WITHOUT_REFERENCES)
 
     def _constants(self, values: Iterable[Any]) -> list[Any]:
         found = []
@@ -73,7 +75,7 @@ class Summary:
             if kind is str:
                 self.strings.add(value)
             elif kind is CodeType:
-                value = self._read(value)
+                value = (self._read(value),)
             elif kind is tuple:
                 value = self._constants(value)
             elif kind is frozenset:
@@ -99,7 +101,10 @@ def _without_layout(words: bytes, exception_table: bytes) -> tuple[bytes, list[A
 
     Returns the instructions, and apart from them where each jump and each handler leads.
     """
-    operations, plain = words[::2], bytearray(words)
+    operations = words[::2]
+    if not (exception_table or 1 in operations.translate(_MAY_DIFFER)):
+        return words, []
+    plain = bytearray(words)
     plain[::2] = operations.translate(_PLAIN)
     widths = bytearray(operations.translate(_WIDTHS))
     rest, done, targets = bytearray(), 0, {}

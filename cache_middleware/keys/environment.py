@@ -72,18 +72,19 @@ def variables(
 
 def django_settings(is_named: Names) -> Iterator[tuple[str, Any]]:
     """Loads lazy settings, as the body would. Yields nothing where there are none."""
-    if not ("django" in sys.modules or is_named("django.conf")):
+    if not ("django" in sys.modules or "DJANGO_SETTINGS_MODULE" in os.environ):
         return
-    with suppress(ImportError):
+    try:
         from django.conf import settings
+    except ImportError:  # the variable is meant for another program
+        return
 
-        if settings.configured or os.environ.get("DJANGO_SETTINGS_MODULE"):
-            renders = any(map(is_named, ["render_to_string", "get_template", "select_template"]))
-            for name in filter(str.isupper, dir(settings) if is_named("settings") else ()):
-                if is_named(name):
-                    yield name, getattr(settings, name)
-            if renders:
-                yield "TEMPLATES", settings.TEMPLATES
+    if settings.configured or os.environ.get("DJANGO_SETTINGS_MODULE"):
+        for name in filter(str.isupper, dir(settings) if is_named("settings") else ()):
+            if is_named(name):
+                yield name, getattr(settings, name)
+        if any(map(is_named, ["render_to_string", "get_template", "select_template"])):
+            yield "TEMPLATES", settings.TEMPLATES
 
 
 def settings_classes() -> list[type]:

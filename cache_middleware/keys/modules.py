@@ -16,6 +16,7 @@ from contextlib import suppress
 from functools import cached_property
 from hashlib import sha256
 from importlib.machinery import ModuleSpec, SourceFileLoader
+from operator import attrgetter, is_
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -139,7 +140,11 @@ class Project:
 
     def is_outdated(self) -> bool:
         """Whether a module has been reloaded or replaced since it was read."""
-        return any(_identity(name) is not was for name, was in self._loaded.items())
+        try:  # with no loop in Python, since each task of a project asks
+            specs = map(attrgetter("__spec__"), map(sys.modules.get, self._loaded))
+            return not all(map(is_, specs, self._loaded.values()))
+        except AttributeError:
+            return True
 
     def find(self, name: str) -> Module | None:
         if name not in self._modules:
@@ -203,13 +208,13 @@ class Project:
         return {*filter(os.path.isfile, found), *(each for each in folders if _is_own(each, root))}
 
     def remember(self, module: Module, summary: Summary) -> None:
-        if identity := _identity(module.name):
-            self._loaded[module.name] = identity
-        for word in summary.strings.union(summary.names):
+        if spec := getattr(sys.modules.get(module.name), "__spec__", None):
+            self._loaded[module.name] = spec  # a reload keeps the module, but gives it a new spec
+        for word in summary.names.union(filter(str.isidentifier, summary.strings)):
             self._users[word].append(module)
 
     def users(self, word: str) -> Collection[Module]:
-        """The modules read so far that have this name or string."""
+        """The modules read so far that have this identifier, as a name or as a string."""
         return self._users.get(word, ())
 
     def _below(
@@ -256,15 +261,12 @@ def reach(roots: Iterable[Module], own: str | None) -> tuple[set[Module], set[st
     """
     modules: set[Module] = set()
     releases: set[str] = set()
-    seen = set(waiting := set(roots))
+    waiting = set(roots)
     while waiting:
-        module = waiting.pop()
-        if module.releases and module.top != own:
-            releases |= module.releases
-        else:
-            modules.add(module)
-            waiting |= (new := module.imported - seen)
-            seen |= new
+        installed = {each for each in waiting if each.releases and each.top != own}
+        releases.update(*(each.releases for each in installed))
+        modules |= (found := waiting - installed)
+        waiting = set().union(*(each.imported for each in found)) - modules
     return modules, releases
 
 
@@ -274,11 +276,6 @@ def module_name(scope: dict[str, Any]) -> str:
     if name not in ("__main__", "__mp_main__"):
         return name
     return getattr(scope.get("__spec__"), "name", None) or Path(scope.get("__file__") or name).stem
-
-
-def _identity(name: str) -> object:
-    """A reload keeps the module, but gives it a new spec."""
-    return getattr(sys.modules.get(name), "__spec__", None)
 
 
 def _expanded(text: str) -> Path:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from hashlib import sha256
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -68,9 +69,9 @@ class _Reach:
         self._modules, releases = reach(roots.union(*imported), own)
         self._words = {word for each in unfiled for word in each.names | each.strings}
         paths = {path for summary in unfiled for path in project.paths(summary, root)}
-        digests = {*(module.digest for module in self._modules), *map(project.files.digest, paths)}
+        digests = [*map(attrgetter("digest"), self._modules), *{*map(project.files.digest, paths)}]
         self.digest = sha256(b"".join(sorted(digests)) + canonical(sorted(releases))).digest()
-        paths = paths.union(*(module.paths for module in self._modules))
+        paths = paths.union(*map(attrgetter("paths"), self._modules))
         self._dotenvs = {*filter(is_dotenv, paths)}
         if self._is_named("decouple"):  # it finds the file by itself, and leaves os.environ alone
             self._dotenvs |= {root / ".env", Path.cwd() / ".env"}

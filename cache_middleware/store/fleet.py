@@ -5,31 +5,49 @@ second, and whoever changes it waits that second out.
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from cache_middleware.core.errors import CacheUnavailableError, ConfigurationError
+from cache_middleware.keys.versions import Version
+from cache_middleware.store.reports import Report, Reports
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.server import Server
 
 _READ = Script("store/read_fleet")
 _ANNOUNCE = Script("store/announce", when_full=True)
 _TRUSTED_FOR = 1.0
+_SILENT_AFTER = 15.0  # as in announce.lua
 
 
 class View(NamedTuple):
     disabled: frozenset[str]
-    versions: dict[str, str]
+    versions: dict[str, str]  # those of the youngest worker, which outlast it
+    reports: list[Report]  # of live workers
     trusted_until: float
     has_key: bool = True  # whether this process can read what the fleet encrypts
+
+    def version_for(self, task: str, queue: str | None, ours: Version) -> str | None:
+        """The version that a queued call would run under. None if only a worker can tell."""
+        found = None
+        for report in self.reports:
+            if queue in report.queues and task in report.tasks:
+                theirs = report.tasks[task]
+                if not theirs or theirs.code != ours.code or found not in (None, theirs.digest):
+                    return None
+                found = theirs.digest
+        if found is None and self.versions.get(task, ours.digest) == ours.digest:
+            return ours.digest
+        return found
 
 
 class Fleet:
     def __init__(self, server: Server, prefix: str, key_ids: Sequence[str] = ()) -> None:
         self._server, self._prefix, self._key_ids = server, prefix, key_ids
         self._has_named_key = False
-        self._view = View(frozenset(), {}, 0)
+        self._view = View(frozenset(), {}, [], 0)
+        self._reports = Reports(server, prefix + "reports", _SILENT_AFTER)
         self._started: int | None = None
 
     @property
@@ -39,11 +57,12 @@ class Fleet:
 
     def view(self) -> View:
         if (now := time.monotonic()) >= self._view.trusted_until:
-            disabled, versions, key_id = self._server.run(_READ, self._prefix, {})
+            disabled, versions, ids, key_id = self._server.run(_READ, self._prefix, {})
             texts = [field.decode(errors="replace") for field in versions]
             self._view = View(
                 frozenset(task.decode(errors="replace") for task in disabled),
                 dict(zip(texts[::2], texts[1::2], strict=True)),
+                self._reports.with_ids(ids),
                 now + _TRUSTED_FOR,
                 self._join_encryption(key_id and key_id.decode(errors="replace")),
             )
@@ -66,12 +85,14 @@ class Fleet:
         )
         time.sleep(_TRUSTED_FOR)
 
-    def announce(self, versions: Mapping[str, str]) -> None:
+    def announce(self, report: Report) -> None:
         """Once a worker's first announcement returns, no caller relies on what it replaced."""
         is_first = self._started is None
+        versions = {task: each.digest if each else "" for task, each in report.tasks.items()}
+        is_news = self._reports.post(report)
         args = {"versions": versions, "started": self._started}
         self._started, replaced = self._server.run(_ANNOUNCE, self._prefix + "versions", args)
-        if is_first and replaced:
+        if is_first and (replaced or is_news):
             time.sleep(_TRUSTED_FOR)
 
     def _join_encryption(self, in_use: str | None) -> bool:

@@ -81,7 +81,8 @@ def test_workers_on_other_code_or_other_keys_are_named(deployment, troubles):
     assert "another version of read than this command: worker2@localhost:" in found
     assert "other:v1:* instead of tests:cache:v1:*: worker3@localhost:" in found
     assert "Without TaskCache: worker4@localhost:" in found
-    assert "worker1" not in found
+    assert "differ in READ_VERSION: worker1@localhost, worker2@localhost:" in found
+    assert found.count("worker1") == 1
 
 
 @pytest.mark.deployment(shared=False, workers=0, cache_server=True)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import combinations
 from typing import Any, Literal, NamedTuple
 
 from kombu.exceptions import OperationalError
@@ -12,11 +13,13 @@ from cache_middleware.admin import details, formats, savings
 from cache_middleware.celery.addresses import backend_address, broker_address
 from cache_middleware.celery.cache import TaskCache
 from cache_middleware.celery.startup import checked_pipelines
-from cache_middleware.celery.versions import ask_versions
+from cache_middleware.celery.versions import SETTINGS_FIX, ask_versions
 from cache_middleware.core.errors import CacheError, CacheUnavailableError, ConfigurationError
 from cache_middleware.engine.pipeline import Pipeline
+from cache_middleware.keys.versions import Version
 from cache_middleware.semantic.policy import Semantic
 from cache_middleware.store import activity
+from cache_middleware.store.reports import Report
 from cache_middleware.store.server import Server
 from cache_middleware.store.statistics import read_tenants
 
@@ -184,11 +187,18 @@ def _workers(cache: TaskCache, pipelines: list[Pipeline], timeout: float) -> Ite
         fix = "start the broker, or correct broker_url"
         yield Finding("workers", "problem", f"The broker does not answer ({error})", fix)
         return
-    ours = {each.plan.task: each.plan.version for each in pipelines}
+    ours = {each.plan.task: each.plan.release for each in pipelines}
     faults: dict[tuple[str, str], set[str]] = defaultdict(set)
     for worker, report in reports.items():
         if found := _fault(report, cache.store.keyspace.root, ours):
             faults[found].add(worker)
+    described = {
+        worker: Report.parse(each["report"]) for worker, each in reports.items() if "report" in each
+    }
+    for worker, other in combinations(described, 2):
+        if names := described[worker].differing_settings(described[other]):
+            fault = f"Sharing a queue but no entries, since they differ in {_some(names)}"
+            faults[fault, SETTINGS_FIX] |= {worker, other}
     for (fault, fix), workers in faults.items():
         yield Finding("workers", "problem", f"{fault}: {_some(workers)}", fix)
     if not reports:
@@ -199,13 +209,17 @@ def _workers(cache: TaskCache, pipelines: list[Pipeline], timeout: float) -> Ite
         yield Finding("workers", "ok", f"{all_run} the same code as this command")
 
 
-def _fault(report: dict[str, Any], keyspace: str, ours: dict[str, str]) -> tuple[str, str] | None:
+def _fault(
+    report: dict[str, Any], keyspace: str, ours: dict[str, Version]
+) -> tuple[str, str] | None:
     if "versions" not in report:
         return "Without TaskCache", "deploy the code that has TaskCache(app), and restart them"
     if report["keyspace"] != keyspace:
         fault = f"Using the keys {report['keyspace']}* instead of {keyspace}*"
         return fault, "give all processes the same app name or task_cache_prefix"
-    if tasks := {task for task, its in report["versions"].items() if ours.get(task, its) != its}:
+    # This command may well have another environment. A worker of release 0.1 reports no code.
+    codes = report.get("codes", report["versions"])
+    if tasks := {task for task in ours.keys() & codes.keys() if ours[task].code != codes[task]}:
         fix = "finish the deploy and restart them. Until then, the versions share no entries"
         return f"On another version of {_some(tasks)} than this command", fix
     return None

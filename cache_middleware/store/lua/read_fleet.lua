@@ -1,11 +1,13 @@
 -- uses: store/base
 -- Reads what concerns the whole fleet, below the prefix in KEYS[1].
--- Reply: the tasks whose caching is off; task and version, in turn; the id of the key that
---   encrypts, if any.
+-- Reply: the tasks whose caching is off; task and version, in turn; the ids of live workers'
+--   reports; the id of the key that encrypts, if any.
 
 local versions, fields = {}, call('HGETALL', KEYS[1] .. 'versions')
 for index = 1, #fields, 2 do
   versions[index] = fields[index]
   versions[index + 1] = (unpacked(fields[index + 1]) or {}).version or ''
 end
-return {call('SMEMBERS', KEYS[1] .. 'disabled'), versions, call('GET', KEYS[1] .. 'encryption_key')}
+local reports = call('ZRANGE', KEYS[1] .. 'reports', digits(now), '+inf', 'BYSCORE')
+local key_id = call('GET', KEYS[1] .. 'encryption_key')
+return {call('SMEMBERS', KEYS[1] .. 'disabled'), versions, reports, key_id}
