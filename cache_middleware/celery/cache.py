@@ -1,5 +1,6 @@
 """`TaskCache`: the whole set-up, and what can be done to the cache as a whole."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,15 +16,28 @@ from cache_middleware.celery.settings import (
     TaskSettings,
     read_settings,
 )
-from cache_middleware.celery.task import SWEEP_TASK, CachedTask
+from cache_middleware.celery.task import INVALIDATE_TASK, SWEEP_TASK, CachedTask
 from cache_middleware.celery.versions import Apps
 from cache_middleware.celery.waiting import ParkedCalls
 from cache_middleware.celery.waker import Waker
-from cache_middleware.core.errors import ConfigurationError
+from cache_middleware.core.errors import (
+    CacheUnavailableError,
+    ConfigurationError,
+    is_interruption,
+    logger,
+)
 from cache_middleware.core.outcomes import Outcome
 from cache_middleware.engine.cache import Cache
 from cache_middleware.engine.callers import Caller
+from cache_middleware.engine.writes import invalidate_tags
 from cache_middleware.store.server import Server
+
+_UNTIL_DONE = {
+    "acks_late": True,
+    "autoretry_for": (CacheUnavailableError,),
+    "default_retry_delay": 1,
+    "max_retries": None,
+}
 
 
 class TaskCache(Cache):
@@ -47,6 +61,10 @@ class TaskCache(Cache):
         def sweep() -> int:
             return self.sweep()
 
+        @app.task(name=INVALIDATE_TASK, shared=False, ignore_result=True, **_UNTIL_DONE)  # type: ignore[untyped-decorator]
+        def invalidate(namespaces: list[str], tags: list[str]) -> int:
+            return invalidate_tags(self.store, namespaces, tags)
+
     def outcome(self, result: AsyncResult) -> Outcome | None:
         """How a call was answered. None if it is unfinished, not cached or has no stored result."""
         outcome = getattr(result, internals.OUTCOME_FIELD, None)
@@ -68,6 +86,16 @@ class TaskCache(Cache):
     def check_prefix(self, task: str | None = None) -> None:
         if self.settings.address:
             self.apps.check(task)
+
+    def invalidate_later(self, namespaces: Sequence[str], tags: Sequence[str]) -> None:
+        """As a message, which a worker tries until the cache server is back."""
+        try:
+            queue = self.settings.sweep_queue
+            self.app.send_task(INVALIDATE_TASK, [namespaces, tags], queue=queue, ignore_result=True)
+        except Exception as error:
+            if is_interruption(error):
+                raise
+            logger.error("The broker raised %s, so only this process has it.", type(error).__name__)
 
     def new_caller(self) -> Caller:
         return DirectCaller(self)

@@ -27,6 +27,9 @@ def checked_pipelines(app: Celery) -> list[Pipeline]:
                 raise ConfigurationError(f"task {task.name} has cache=, so add TaskCache(app)")
         return []
     cache.store  # noqa: B018 - building it checks the settings
+    for task in app.tasks.values():
+        if getattr(task, "invalidates", None):
+            _check_writes(task)
     pipelines = []
     for task in tasks:
         if isinstance(task, CachedTask):
@@ -55,6 +58,13 @@ def schedule_sweep(sender: Any, **_: Any) -> None:
         options = {"expires": interval} | ({"queue": queue} if queue else {})
         entry = {"task": SWEEP_TASK, "schedule": interval, "options": options}
         sender.scheduler.update_from_dict({SWEEP_TASK: entry})
+
+
+def _check_writes(task: Task) -> None:
+    if not isinstance(task, CachedTask):
+        raise ConfigurationError(f"task {task.name} has invalidates=, so inherit CachedTask")
+    _check_call(task)
+    task.cache_writes  # noqa: B018 - building it checks the templates
 
 
 def _check_call(task: CachedTask) -> None:

@@ -32,6 +32,7 @@ from cache_middleware.engine.functions import awaitable
 from cache_middleware.engine.invalidating import invalidate
 from cache_middleware.engine.pipeline import Pipeline
 from cache_middleware.engine.plan import Plan
+from cache_middleware.engine.writes import Writes
 from cache_middleware.keys.arrivals import django_locale
 from cache_middleware.store import upkeep
 from cache_middleware.store.runs import Run, running
@@ -40,14 +41,15 @@ if TYPE_CHECKING:
     from cache_middleware.celery.cache import TaskCache
 
 SWEEP_TASK = "cache_middleware.sweep"
+INVALIDATE_TASK = "cache_middleware.invalidate"
 
 _eager_outcome: ContextVar[tuple[str, Outcome | None] | None] = ContextVar("eager", default=None)
 
 
 def has_policy(task: Task) -> bool:
-    """A "*" annotation reaches Celery's own tasks and the sweep too, but they are never cached."""
+    """A "*" annotation reaches Celery's own tasks and ours too, but they are never cached."""
     return getattr(task, "cache", None) is not None and not (
-        task.name.startswith("celery.") or task.name == SWEEP_TASK
+        task.name.startswith("celery.") or task.name in (SWEEP_TASK, INVALIDATE_TASK)
     )
 
 
@@ -55,6 +57,7 @@ class CachedTask(Task):  # type: ignore[misc]
     """`TaskCache(app)` mixes this into the app's task class. A `base=` of your own inherits it."""
 
     cache: SingleFlight | None = None
+    invalidates: Sequence[str] = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if args and type(args[0]) is Context:
@@ -152,6 +155,11 @@ class CachedTask(Task):  # type: ignore[misc]
         return pipeline_for(plan, cache)
 
     @cached_property
+    def cache_writes(self) -> Writes:
+        """Raises ConfigurationError."""
+        return Writes(self.name, self.invalidates, self.run, self.app.task_cache)
+
+    @cached_property
     def _task_cache(self) -> "TaskCache | None":
         return getattr(self.app, "task_cache", None)
 
@@ -180,6 +188,8 @@ class CachedTask(Task):  # type: ignore[misc]
                 body = partial(internals.run_in_request, self)
         if cache is None or self.name.startswith("celery."):
             return body(*args, **kwargs)
+        if self.invalidates:
+            body = self.cache_writes.around(body, running.get())
         if pipeline is None:
             with Run(self.name, cache):
                 return body(*args, **kwargs)

@@ -17,6 +17,7 @@ REASONS = {
     "check. Put the decorator above the cache, or say `skip_decorators=True` if skipping is safe",
     "dependency": "its result was made from a cached call that left no fresh entry to depend on. "
     "Store that call too, with `tags` in place of `vary`",
+    "wrote": "it called a write, which a hit would skip. Make the write outside the cached call",
     "cut_off": "the provider cut its reply off or filtered it. Allow the model more tokens",
     "bad_reply": "the provider's reply broke off, held an error or did not fit its schema. The "
     "next call asks again",

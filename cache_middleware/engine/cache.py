@@ -1,6 +1,6 @@
 """`Cache`: the engine with its settings, and what can be done to the cache as a whole."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Self, TypeVar
 
@@ -12,6 +12,7 @@ from cache_middleware.engine.callers import Caller
 from cache_middleware.engine.functions import Cached, awaitable, cache_function
 from cache_middleware.engine.results import Observer
 from cache_middleware.engine.settings import SHORTEST_LEASE, Settings
+from cache_middleware.engine.writes import Writes
 from cache_middleware.semantic import records
 from cache_middleware.store import upkeep
 from cache_middleware.store.address import Address
@@ -88,6 +89,12 @@ class Cache:
             raise ConfigurationError("wrap() takes a policy, as in `cache.wrap(client, Exact())`")
         wrapped: Client = wrap_in_cache(client, ClientCache(policy, self, self.new_caller))
         return wrapped
+
+    def invalidates(self, *tags: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+        """Decorate a function that writes. These tags are dropped when it returns or raises."""
+        return lambda function: Writes(function.__qualname__, tags, function, self).decorate(
+            function
+        )
 
     def invalidate_tag(self, tag: str, *, scope: Literal["tenant", "global"] = "tenant") -> int:
         """Drop the entries with this tag, and return the count.
@@ -179,6 +186,9 @@ class Cache:
 
     def check_prefix(self, task: str | None = None) -> None:
         """Raises ConfigurationError if the entries to be dropped lie under another prefix."""
+
+    def invalidate_later(self, namespaces: Sequence[str], tags: Sequence[str]) -> None:
+        """Without a broker, only this process can keep trying."""
 
     def new_caller(self) -> Caller:
         return Caller()

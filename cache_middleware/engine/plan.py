@@ -1,10 +1,8 @@
 """A policy, checked against its function: how each call gets a key."""
 
 import inspect
-import re
 from collections.abc import Callable, Collection
 from functools import cached_property
-from string import Formatter
 from typing import Any, NoReturn
 
 from cache_middleware.core.errors import CacheError, ConfigurationError, is_interruption
@@ -14,11 +12,10 @@ from cache_middleware.keys.binding import Arguments, Parameters
 from cache_middleware.keys.decorators import unknown_decorators
 from cache_middleware.keys.digests import digest, short_digest
 from cache_middleware.keys.signatures import signature_of
+from cache_middleware.keys.templates import check_templates
 from cache_middleware.keys.versions import Version, code_version
 from cache_middleware.semantic.policy import Semantic
 from cache_middleware.store.keyspace import tag_id
-
-_MAX_TAGS = 16
 
 
 class OptionError(CacheError):
@@ -154,17 +151,12 @@ class Plan:
             )
             if isinstance(policy, Semantic):
                 self.refuse("each cannot match by meaning: use Exact")
-        if len(policy.tags) > _MAX_TAGS:
-            self.refuse(f"tags takes at most {_MAX_TAGS} templates")
-        for template in policy.tags:
-            try:
-                fields = [field for _, field, _, _ in Formatter().parse(template)]
-            except ValueError as error:
-                self.refuse(f"tags: {template!r} is not a format string ({error})")
-            for name in (re.split(r"[.\[]", field)[0] for field in fields if field is not None):
-                self._require("tags", name, parameters.named)
-                if name in policy.ignore:
-                    self.refuse(f"tags names {name!r}, so take it out of ignore")
+        try:
+            tagged = check_templates("tags", policy.tags, parameters.named)
+        except ConfigurationError as error:
+            self.refuse(str(error))
+        if ignored := tagged & {*policy.ignore}:
+            self.refuse(f"tags names {min(ignored)!r}, so take it out of ignore")
 
     def _check_option(self, option: str) -> list[str] | None:
         """The parameters that an option's function picks by name. None where it takes them all."""
