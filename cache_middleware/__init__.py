@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     )
     from cache_middleware.semantic.embedding.remote import openai_embedder
     from cache_middleware.semantic.judges import answer_judge, request_judge
-    from cache_middleware.semantic.matching.verifier import entailment_verifier
+    from cache_middleware.semantic.verifying.verifier import entailment_verifier
 
 __all__ = [
     "Cache",
@@ -83,7 +83,7 @@ _LAZY = {
     **dict.fromkeys(["Model", "Price", "PromptCache", "Usage"], "prompt"),
     "Embedder": "semantic.embedding.embedder",
     "SemanticCache": "engine.standalone_semantic",
-    "entailment_verifier": "semantic.matching.verifier",
+    "entailment_verifier": "semantic.verifying.verifier",
     "local_embedder": "semantic.embedding.embedder",
     "multilingual_embedder": "semantic.embedding.embedder",
     "openai_embedder": "semantic.embedding.remote",

@@ -1,10 +1,6 @@
 """The Cache tab, its JSON and its metrics, added to an unchanged Flower."""
 
-from tornado.web import url
-
 from cache_middleware.core import checks
-from cache_middleware.flower import handlers, internals
-from cache_middleware.flower.dashboard import TENANT_METRICS, dashboard_of
 
 __all__ = ["install"]
 
@@ -14,6 +10,12 @@ def install(*, tenant_metrics: bool = False) -> None:
 
     `tenant_metrics` adds series with tenant names to /metrics, which has no authentication.
     """
+    # Only now: `celery cache --help` imports this package, also where Flower is not installed.
+    from tornado.web import url
+
+    from cache_middleware.flower import handlers, internals
+    from cache_middleware.flower.dashboard import TENANT_METRICS, dashboard_of
+
     if checks.flag("tenant_metrics", tenant_metrics):
         internals.settings[TENANT_METRICS] = True
     routes = [

@@ -21,7 +21,7 @@ _MODULES = {
     "enable": "changing",
     "calibrate": "calibrate",
     "doctor": "doctor",
-    "flower": "flower",
+    "flower": "..flower.command",  # it lives with the page, which is built on this package
 }
 
 
@@ -32,7 +32,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        module = import_module(f"{__name__}.{_MODULES[cmd_name]}")
+        module = import_module(f".{_MODULES[cmd_name]}", __name__)
         command: click.Command = getattr(module, cmd_name)
         return command
 

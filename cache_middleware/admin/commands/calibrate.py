@@ -12,7 +12,7 @@ from cache_middleware.admin.commands import output
 from cache_middleware.admin.commands.options import json_option
 from cache_middleware.semantic import calibrate as calibration
 from cache_middleware.semantic.labelled_pairs import PairsError, read_pairs
-from cache_middleware.semantic.matching.verifier import entailment_verifier
+from cache_middleware.semantic.verifying.verifier import entailment_verifier
 
 _LONGEST_TEXT = 160
 

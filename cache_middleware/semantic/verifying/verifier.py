@@ -7,8 +7,8 @@ from pathlib import Path
 from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.semantic.embedding.model_files import ModelFiles, PerProcess, Release
 from cache_middleware.semantic.embedding.models import encodable, load_tokenizer
-from cache_middleware.semantic.matching.deberta import MAX_TOKENS, Deberta
 from cache_middleware.semantic.matching.reading import Reading
+from cache_middleware.semantic.verifying.deberta import MAX_TOKENS, Deberta
 
 _RELEASE = Release(
     "cross-encoder/nli-deberta-v3-xsmall",

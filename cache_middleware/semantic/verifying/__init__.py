@@ -1,0 +1,1 @@
+"""An optional model that gives a second opinion on a match."""
