@@ -27,6 +27,7 @@ from cache_middleware.core.errors import (
     logger,
 )
 from cache_middleware.core.outcomes import Outcome
+from cache_middleware.engine import tracing
 from cache_middleware.engine.cache import Cache
 from cache_middleware.engine.callers import Caller
 from cache_middleware.engine.writes import invalidate_tags
@@ -50,7 +51,7 @@ class TaskCache(Cache):
         if hasattr(app, "task_cache"):
             raise ConfigurationError("this app has a TaskCache already: use app.task_cache")
         self.app, app.task_cache = app, self
-        self.repeats, self.observers = Repeats(), []
+        self.repeats, self.observers = Repeats(), [tracing.observe]
         if not issubclass(app.Task, CachedTask):
             own = {"__module__": __name__, "cache": getattr(app.Task, "cache", None)}
             app.Task = type("Task", (CachedTask, app.Task), own)

@@ -25,6 +25,9 @@ class CallContext(NamedTuple):
 
 current: ContextVar[CallContext] = ContextVar("cache_middleware", default=CallContext())  # noqa: B039
 
+# The ids of the running call's span, which its flight and entry keep for others to link to.
+span: ContextVar[str | None] = ContextVar("cache_middleware_span", default=None)
+
 
 def tenant(name: str) -> AbstractContextManager[None]:
     """Make the calls in the block, and every task that they start, belong to a tenant."""

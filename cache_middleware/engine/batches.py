@@ -107,6 +107,7 @@ class _Batch:
         self._errors: dict[_Name, BaseException] = {}
         self._outcomes: dict[_Name, Outcome | None] = {}
         self._stale: list[_Name] = []  # those that this call is to renew
+        self._spans: list[str | None] = []  # of the runs that made its items
 
     def begin(self) -> Uncached | None:
         """Name the items, and read those that are simply stored."""
@@ -173,6 +174,7 @@ class _Batch:
                     continue
                 assert loaded  # it has no sources, and came with the reply
                 self._values[name], self._outcomes[name] = loaded.value, Outcome.HIT
+                self._spans.append(stored.span)
                 if self._reader:
                     self._reader.read(dependency_on(stored, self._store, first, self._plan))
 
@@ -221,6 +223,7 @@ class _Batch:
 
     def _take(self, name: _Name, result: Result) -> None:
         self._outcomes[name] = result.outcome
+        self._spans.append(result.stored and result.stored.span)
         if result.error is None:
             self._values[name] = result.value
         else:
@@ -333,7 +336,7 @@ class _Batch:
         for name in self._names:  # a repeated item gets an object of its own, as from the body
             values.append(_copy_of(self._values[name]) if name in seen else self._values[name])
             seen.add(name)
-        return Result(outcome, values)
+        return Result(outcome, values, spans=self._spans)
 
 
 def _copy_of(value: Any) -> Any:

@@ -8,6 +8,7 @@ from cache_middleware.core import checks, context
 from cache_middleware.core.errors import ConfigurationError, NoTenantError
 from cache_middleware.core.policy import Seconds, SingleFlight
 from cache_middleware.core.reasons import REASONS
+from cache_middleware.engine import tracing
 from cache_middleware.engine.callers import Caller
 from cache_middleware.engine.functions import Cached, awaitable, cache_function
 from cache_middleware.engine.results import Observer
@@ -56,7 +57,7 @@ class Cache:
         encryption_keys: Keys = None,
         redis_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self.observers: list[Observer] = []
+        self.observers: list[Observer] = [tracing.observe]
         if default_tenant is not None:
             default_tenant = checks.text("default_tenant", default_tenant)
         self._settings = Settings(

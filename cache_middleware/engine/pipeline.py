@@ -173,7 +173,7 @@ class Pipeline:
                     await driver.wait(store, found, left)
                     ticket = found.ticket
                 case PreparedResult():
-                    return Result(Outcome.HIT, key=key)
+                    return Result(Outcome.HIT, key=key, spans=(found.span,))
                 case Uncached():
                     return found
                 case None:

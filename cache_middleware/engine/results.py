@@ -1,6 +1,6 @@
 """What the engine returns for a call, and whom it tells."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from cache_middleware.core.outcomes import Outcome, Uncached
@@ -24,6 +24,7 @@ class Result(NamedTuple):
     stored: Stored | None = None  # the record that answered; None for a prepared result
     size: int = 0  # of that record's value
     parked_on: Flight | None = None
+    spans: Sequence[str | None] = ()  # of the runs that made the value, where `stored` cannot say
 
     def unwrap(self) -> Any:
         """Return or raise as the body would."""

@@ -121,6 +121,7 @@ class StandaloneEntries(Standalone):
     def __init__(self, cache: Cache, ttl: Seconds) -> None:
         self._ttl = checks.seconds("ttl", ttl)
         super().__init__(cache, Exact(ttl))
+        cache.observers.clear()  # a lookup is no call
 
     def sweep(self) -> int:
         """Drop what expiry has left behind, and return how many entries that was."""

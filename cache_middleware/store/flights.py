@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from cache_middleware.core import context
 from cache_middleware.core.outcomes import Outcome, Uncached
 from cache_middleware.store.keyspace import Key
 from cache_middleware.store.scripts import Script
@@ -50,6 +51,7 @@ class Flight(NamedTuple):
     is_backing_off: bool = False
     age: float = 0
     leader: str | None = None  # its task id, if `peek` has told
+    span: str | None = None  # its leader's
 
     @property
     def serial(self) -> str:
@@ -70,6 +72,7 @@ class PreparedResult(NamedTuple):
     redis_key: bytes
     data: bytes
     expiry: tuple[Any, ...]
+    span: str | None = None  # in a reply: of the run that made the entry
 
 
 Found = Stored | Flight | Granted | PreparedResult | Uncached | None
@@ -95,6 +98,8 @@ class Lookup:
         if lease:
             args["token"] = new_token()
             args["lease"], args["patience"] = to_ms(lease), to_ms(patience)
+            if span := context.span.get():
+                args["span"] = span
         if ticket:
             args["waited"], args["term"], args["leaders"] = ticket[:3]
             args["after"] = ticket.after or None
@@ -109,11 +114,13 @@ class Lookup:
         match reply:
             case [b"lead", serial]:
                 return Granted(serial.decode(), self.request.args["token"])
-            case [b"follow", serial, term, leaders, after, is_backing_off, age]:
+            case [b"follow", serial, term, leaders, after, is_backing_off, age, span]:
                 ticket = Ticket(serial.decode(), term, leaders, (after or b"").decode())
-                return Flight(self.key, ticket, bool(is_backing_off), age / 1000)
-            case [b"prepared"]:
-                return self._prepared
+                return Flight(
+                    self.key, ticket, bool(is_backing_off), age / 1000, None, span and span.decode()
+                )
+            case [b"prepared", span] if self._prepared:
+                return self._prepared._replace(span=span.decode()) if span else self._prepared
         return _REASONS.get(reply[0])
 
 
@@ -127,9 +134,11 @@ def read_many(
         args: dict[str, Any] = {"task": key.task, "place": place, "calls": calls}
         args |= {"variants": variants} if len(set(variants)) > 1 else {"variant": variants[0]}
         requests.append(Request(_READ_MANY, key.namespace, args))
+    replies = store.run_many(requests)
+    spans = {serial: span.decode() for *_, pairs in replies for serial, span in pairs}
     return [
-        data and Stored(Outcome.HIT, serial.decode(), b"", data)
-        for values, serials in store.run_many(requests)
+        data and Stored(Outcome.HIT, serial.decode(), b"", data, span=spans.get(serial))
+        for values, serials, _ in replies
         for data, serial in zip(values, serials, strict=True)
     ]
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
+from cache_middleware.core import context
 from cache_middleware.core.codec import EncodingError
 from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.core.outcomes import Uncached
@@ -149,6 +150,8 @@ def _prepare(
     args |= {"large": upload.large, "refusal": upload.refusal, "source": ending.source}
     if meaning:
         args |= meaning.args()
+    if span := context.span.get():
+        args["span"] = span
     if ending.late_tags:
         args["late_tags"] = ending.late_tags
     for name in ("stale_while_refresh", "stale_if_error"):

@@ -43,6 +43,7 @@ class Stored(NamedTuple):
     foreign: Sequence[Sequence[str]] = ()  # its other sources, which no script has checked
     is_outcome: bool = False  # it is no fresh entry
     should_renew: bool = False  # it is stale, and this caller is to renew it
+    span: str | None = None  # of the run that made it
 
     @classmethod
     def read(cls, reply: Sequence[Any]) -> "Stored | None":

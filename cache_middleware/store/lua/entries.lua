@@ -22,6 +22,7 @@ local function size_of(record)
   local meaning = args.scope and #ARGV[3] + MEANING_BYTES or 0
   local sources = SOURCE_BYTES * (#(args.needs or {}) + 5 * #(args.foreign or {}))
   return (args.large or #ARGV[2]) + RECORD_BYTES + TAG_BYTES * #record.tags + meaning + sources
+    + #(args.span or '')
 end
 
 -- Gives a flight the tags that its body named, unless one was invalidated while the body ran.
@@ -65,7 +66,7 @@ end
 -- tenant is still over its quota.
 local function settle(record, value, size, ttl, linger)
   local pointers = namespace .. 'c:' .. record.call
-  record.token, record.size = args.token, size
+  record.token, record.size, record.span = args.token, size, args.span
   record.needs, record.foreign, record.last = args.needs, args.foreign, args.last
   if value then call('SET', namespace .. 'v:' .. record.token, value) else record.large = true end
   if ttl > 0 then

@@ -2,14 +2,15 @@
 -- The one step in front of every call: hit, follow or lead. It is safe to send twice.
 -- args: the key (task, call, variant, tags, signature);
 --   what the caller may do: follow; token, with lease, patience and has_limit, to lead;
---   who it is: id, attempt, batch, can_retry, ancestors, is_read, counts_misses;
+--   who it is: id, span, attempt, batch, can_retry, ancestors, is_read, counts_misses;
 --   refresh or renew; waited, term, leaders and after: see `Ticket` in store/flights.py;
 --   prepared: {an entry's token, a key, its expiry}. If that entry answers, ARGV[2] is stored
 --     under the key in place of a reply with the value, which saves a task's result a round trip.
 -- Reply: hit | shared | stale, then as in answers.lua
---        follow, serial, term, leaders, after, whether in back-off, age in ms
+--        follow, serial, term, leaders, after, whether in back-off, age in ms, the leader's span
 --        lead, serial
---        prepared | miss | rerun | own_key
+--        prepared, the entry's span
+--        miss | rerun | own_key
 
 local MOST_LEADERS = 2  -- a follower waits for a leader and one successor, then runs by itself
 
@@ -46,7 +47,7 @@ if is_fresh and is_new_enough(entry) and not args.renew then
     count_use(how, entry)
     if not is_prepared then return answer(how, entry, value) end
     redis.call('SET', args.prepared[2], ARGV[2], unpack(args.prepared[3]))
-    return reply('prepared')
+    return reply('prepared', entry.span or false)
   end
 end
 
@@ -91,7 +92,7 @@ if flight and not is_own_retry then
       extend(flight, 0)
     end
     return reply('follow', flight.serial, term, leaders, is_behind and flight.serial or args.after or false,
-      flight.backing_off and 1 or 0, now - flight.serial / 1000)
+      flight.backing_off and 1 or 0, now - flight.serial / 1000, flight.span or false)
   elseif is_followed and flight.has_limit and is_overdue(flight) then
     return reply('rerun')  -- a successor would meet the same time limit
   end
@@ -116,6 +117,7 @@ else
   if not args.quiet and call('EXISTS', stats) == 0 then keep_stats() end  -- lists its tenant
 end
 flight.token, flight.leader, flight.attempt, flight.batch = args.token, args.id, args.attempt, args.batch
+flight.span = args.span
 flight.deadline, flight.has_limit = now + args.patience, args.has_limit
 flight.is_read = flight.is_read or args.is_read
 flight.expires, flight.backing_off = nil, nil

@@ -1,11 +1,12 @@
 -- uses: store/counters
 -- Reads the plain, fresh entries of many calls of one task. The other calls go on to look.lua.
 -- args: task, place; calls; variant, or variants with one for each call.
--- Reply: a list with the value of each call, or nil; a list with their serials.
+-- Reply: a list with the value of each call, or nil; a list with their serials; a list
+--   of serial and span, for those that were traced.
 
 local values, serials, hits, credits = {}, {}, 0, {}
 local used = digits(micros)
-local touched = {}
+local touched, spans = {}, {}
 
 for index, name in ipairs(args.calls) do
   local entry = live_entry(call('HGET', namespace .. 'c:' .. name, args.variant or args.variants[index]))
@@ -14,6 +15,7 @@ for index, name in ipairs(args.calls) do
   values[index], serials[index] = value, value and entry.serial
   if value then
     hits = hits + 1
+    if entry.span then spans[#spans + 1] = {entry.serial, entry.span} end
     touched[2 * hits - 1], touched[2 * hits] = used, entry.serial
     for counter, saved in pairs(entry.credits or {}) do credits[counter] = (credits[counter] or 0) + saved end
   end
@@ -24,4 +26,4 @@ if hits > 0 then
   count('hit', hits)
   for counter, saved in pairs(credits) do add(args.task, counter, saved) end
 end
-return reply(values, serials)
+return reply(values, serials, spans)

@@ -1,0 +1,1 @@
+"""OpenTelemetry spans, exported to memory and files."""
