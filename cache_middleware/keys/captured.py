@@ -133,7 +133,7 @@ class Captured:
             (key, value)
             for key, value in list(vars(cls).items())
             if (type(value) in _METHODS and key not in ("__header__", "__wrapped__"))
-            or not (key.startswith("_") or any(hasattr(base, key) for base in theirs))
+            or not (key.startswith("_") or any(key in vars(base) for base in theirs))
         ]
         return [name, [*map(self.describe, cls.__bases__)], self._items(members)]
 
