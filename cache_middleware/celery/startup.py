@@ -7,7 +7,7 @@ from celery import Celery, Task, signals
 
 from cache_middleware.celery import headers, internals
 from cache_middleware.celery.task import SWEEP_TASK, CachedTask, has_policy
-from cache_middleware.core.errors import ConfigurationError
+from cache_middleware.core.errors import CacheUnavailableError, ConfigurationError, logger
 from cache_middleware.core.policy import SingleFlight
 from cache_middleware.engine.pipeline import Pipeline
 
@@ -46,7 +46,11 @@ def checked_pipelines(app: Celery) -> list[Pipeline]:
 def check_at_start(sender: Any, **_: Any) -> None:
     try:
         if checked_pipelines(sender.app):
-            sender.app.task_cache.store.fleet.check_key()
+            fleet = sender.app.task_cache.store.fleet
+            fleet.view()
+            fleet.check_key()
+    except CacheUnavailableError as error:  # it may be back soon, and tasks need not wait for it
+        logger.warning("Tasks run uncached until the cache server can be used (%s).", error)
     except ConfigurationError as error:
         raise SystemExit(f"cache_middleware: {error}") from None  # a signal swallows all others
 

@@ -19,7 +19,7 @@ import hiredis
 from redis import ConnectionPool, Redis, exceptions
 from redis.connection import DefaultParser
 
-from cache_middleware.core.errors import CacheUnavailableError
+from cache_middleware.core.errors import CacheUnavailableError, is_interruption
 
 DEFAULT_SIZE = 50
 READ_SIZE = 64 * 1024
@@ -72,8 +72,14 @@ class Connection:
 
     def connect(self, generation: int) -> None:
         self.disconnect()
-        link = self._template.connection_class(**self._template.connection_kwargs)
-        link.connect()
+        try:
+            link = self._template.connection_class(**self._template.connection_kwargs)
+            link.connect()
+        except Exception as error:
+            if isinstance(error, exceptions.RedisError | OSError) or is_interruption(error):
+                raise
+            # From a credential provider, say. Its text might hold a secret.
+            raise exceptions.ConnectionError(f"connecting raised {type(error).__name__}") from error
         self.socket: socket.socket = link._sock
         self.reader = hiredis.Reader(protocolError=exceptions.InvalidResponse, replyError=_error_of)
         self.link, self.generation = link, generation

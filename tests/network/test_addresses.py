@@ -1,15 +1,17 @@
 """The cache connects wherever Celery does, with the same credentials."""
 
+from types import SimpleNamespace
+
 import pytest
 from celery import Celery
 from redis import CredentialProvider
 
 from cache_middleware import ConfigurationError, Exact, TaskCache, tenant
 from cache_middleware.celery.addresses import broker_address
-from cache_middleware.celery.startup import checked_pipelines
+from cache_middleware.celery.startup import check_at_start, checked_pipelines
 from cache_middleware.store.server import Server
 from tests.topologies import servers
-from worker.local import LOOPBACK
+from worker.local import LOOPBACK, wait_until
 
 PROVIDER = f"{__name__}.Login"
 
@@ -25,6 +27,10 @@ def redis():
     with servers.tls_server(["on", ">p@ss", "~*", "&*", "+@all"]) as redis:
         redis.client().execute_command("ACL SETUSER default -@all +client")
         yield redis
+
+
+def one():
+    return 1
 
 
 def make_app(settings, redis):
@@ -113,7 +119,37 @@ def test_start_up_names_what_is_wrong_with_a_url(query, message, redis):
     assert "hunter2" not in str(raised.value)
 
 
-def test_the_caches_own_rediss_url_checks_the_certificate(redis):
-    app = make_app({"task_cache_url": "rediss://agents:p%40ss@{host}:{tls}"}, redis)
-    with pytest.raises(Exception, match="CERTIFICATE_VERIFY_FAILED"):
-        app.task_cache.purge("acme")
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("rediss://agents:p%40ss@{host}:{tls}", "CERTIFICATE_VERIFY_FAILED"),
+        ("redis://agents:wrong@{at}", "AuthenticationError"),
+        ("redis://{at}", "NoPermissionError"),
+    ],
+)
+def test_start_up_says_why_the_server_cannot_be_used(url, cause, redis, caplog):
+    app = make_app({"task_cache_url": url}, redis)
+    app.task(cache=Exact(), shared=False, name="cached")(one)
+    check_at_start(SimpleNamespace(app=app))
+    assert cause in caplog.text
+    app.task_cache.close()
+
+
+def test_a_provider_that_fails_is_an_outage_and_fails_no_call(redis):
+    class Unreliable(Login):
+        is_down = True
+
+        def get_credentials(self):
+            if self.is_down:
+                raise RuntimeError("no token")
+            return super().get_credentials()
+
+    provider = Unreliable()
+    options = {"credential_provider": provider}
+    app = make_app({"task_cache_url": "redis://{at}", "task_cache_redis_options": options}, redis)
+    with tenant("acme"):
+        assert app.task(cache=Exact(), shared=False, name="one")(one)() == 1
+    breaker = app.task_cache.store.server.breaker
+    assert "RuntimeError" in breaker.cause
+    provider.is_down = False
+    wait_until(lambda: breaker.cause is None)

@@ -15,6 +15,8 @@ from worker.local import wait_until
 @pytest.fixture
 def group():
     with servers.sentinels() as group:
+        for sentinel in group.sentinels:  # as docs/deployment.md has it
+            sentinel.client().execute_command("ACL SETUSER cache on >secret +sentinel|masters")
         yield group
 
 
@@ -34,7 +36,8 @@ def process(group, source):
     def make(first=0):
         urls = group.url().split(";")
         url = ";".join(urls[first:] + urls[:first]) + f"?master_name={group.master_name}"
-        cache = stack.enter_context(Cache(url, default_tenant="acme"))
+        options = {"sentinel_kwargs": {"username": "cache", "password": "secret"}}
+        cache = stack.enter_context(Cache(url, default_tenant="acme", redis_options=options))
         return cache.cached(Exact(version="1"))(read)
 
     with ExitStack() as stack:
