@@ -13,8 +13,10 @@ from cache_middleware import (
     ToolResultCache,
 )
 from tests.encryption.keys import NEW, OLD, keys_holding
+from tests.prompt.sdks import WAYS
 from tests.semantic.words import WORDS
 from worker.local import wait_until
+from worker.provider import StandInProvider
 
 QUESTION, REWORDING = "Where is my zebra?", "Hello, where is my zebra?"
 
@@ -105,6 +107,22 @@ def test_the_standalone_classes_encrypt(redis_url, redis_client):
     assert keys_holding(redis_client, "zebra") == []
     with pytest.raises(ConfigurationError, match="not among"):
         SingleFlightRequestCache(redis_url, encryption_keys=[NEW])
+
+
+def test_batches_and_wrapped_clients_encrypt(new_cache, redis_client):
+    cache = new_cache()
+
+    @cache.cached(Exact(each="texts"))
+    def shout(texts):
+        return [text.upper() for text in texts]
+
+    assert shout(["zebra"]) + shout(["zebra", "zebras"]) == ["ZEBRA", "ZEBRA", "ZEBRAS"]
+    with StandInProvider() as provider:
+        for way in ("chat-plain", "chat-stream") * 2:
+            answer = WAYS[way].ask(lambda c: cache.wrap(c, Exact()), provider.url, "zebra", "zebra")
+            assert "stand-in" in answer
+    assert (cache.stats().hits, len(provider.calls)) == (3, 2)
+    assert keys_holding(redis_client, "zebra") == keys_holding(redis_client, "stand-in") == []
 
 
 @pytest.mark.parametrize("key", [OLD.encode(), OLD + "\r\n", "\ufeff" + OLD, OLD.rstrip("=")])

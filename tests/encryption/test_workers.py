@@ -2,7 +2,8 @@
 
 import pytest
 
-from cache_middleware import tenant, user
+from cache_middleware import Cache, tenant, user
+from cache_middleware.admin.commands.checkups import examine
 from cache_middleware.semantic.records import read_records
 from tests.encryption.keys import NEW, OLD, keys_holding
 from tests.support.deployment import Deployment
@@ -69,7 +70,7 @@ def test_without_keys_the_same_search_finds_every_word(deployment):
         assert [word for word in WORDS if not keys_holding(client, word)] == []
 
 
-def test_a_worker_without_the_key_in_use_does_not_start():
+def test_a_worker_without_the_key_in_use_does_not_start_and_doctor_says_so():
     settings = {"task_cache_encryption_keys": [OLD]}
     with Deployment("tests.apps.encrypted", workers=0, settings=settings) as deployment:
         deployment.tasks.cache.store.fleet.check_key()
@@ -85,3 +86,13 @@ def test_a_worker_without_the_key_in_use_does_not_start():
             assert worker.wait() != 0
             assert complaint in worker.log()
             assert NEW[1:20] not in worker.log()
+
+        def diagnosis():
+            findings = examine(deployment.tasks.cache, timeout=0.1)
+            return next(each.status for each in findings if each.check == "encryption")
+
+        assert diagnosis() == "ok"
+        Cache(
+            deployment.settings["result_backend"], prefix="tests:cache", encryption_keys=[NEW, OLD]
+        )
+        wait_until(lambda: diagnosis() == "problem", 20)
