@@ -151,8 +151,11 @@ class Captured:
             with suppress(EncodingError):
                 return canonical(value)
         # Deep in a client, such an object is a socket or the like. Elsewhere it may be the data.
-        if not (_is_python(kind) or kind is SimpleNamespace or self._is_in_library):
-            return self._unknown(value)
+        if not (_is_python(kind) or kind is SimpleNamespace):
+            if not self._is_in_library:
+                return self._unknown(value)
+            if not (state or is_proxy or "0x" in (shown := repr(value))):
+                return self._text(shown)
         self._is_in_library = is_library
         return self._items(item for item in state.items() if item[0] not in _OF_THE_PROCESS)
 

@@ -17,11 +17,17 @@ _CREDENTIAL = re.compile(
 _MAYBE_CREDENTIAL = re.compile(r"(^|_)(KEY|TOKEN|PASS)$")
 _RANDOM = re.compile(r"\S*[A-Za-z0-9+/]{20}\S*")
 _PASSWORD_IN_URL = re.compile(r"(://[^/:@\s]*):[^/\s]*@")
+# Kept narrow: BLOB_CONTAINER_NAME or a bare HOST may well choose the data.
 _OF_THE_HOST = re.compile(
-    r"_|HOST(NAME)?|COMPUTERNAME|DYNO|PID|PATH|PYTHONPATH|VIRTUAL_ENV|HOME|(OLD)?PWD|USER|LOGNAME"
-    r"|SHELL|SHLVL|TERM|TE?MP(DIR)?|PORT|INVOCATION_ID|JOURNAL_STREAM|CUDA_VISIBLE_DEVICES"
-    r"|(.+_)?(POD|NODE|CONTAINER|INSTANCE|MACHINE|REPLICA|ALLOC|DYNO|WORKER)_(NAME|IP|U?ID|INDEX)"
-    r"|(.+_)?HOST_IP|(KUBERNETES|ECS|SSH|XDG)_.+|.+_PORT_\d+_(TCP|UDP).*|_MP_FORK_.+"
+    r"HOSTNAME|COMPUTERNAME|DYNO|INVOCATION_ID|JOURNAL_STREAM|CUDA_VISIBLE_DEVICES"
+    r"|((MY|K8S|KUBE|FLY|RENDER|RAILWAY|NOMAD|WEBSITE|GAE|CF|EC2|HEROKU)_)?"
+    r"((POD|NODE)_NAME|(POD|NODE|HOST|CONTAINER|INSTANCE|MACHINE|REPLICA|ALLOC|DYNO|WORKER)"
+    r"_(IP|U?ID|INDEX))|(KUBERNETES|ECS_CONTAINER|SSH|XDG)_.+|.+_PORT_\d+_(TCP|UDP).*"
+)
+# In the environment only: a Django setting TERM is no terminal.
+_OF_THE_SHELL = re.compile(
+    r"_|PATH|PYTHONPATH|VIRTUAL_ENV|HOME|(OLD)?PWD|USER|LOGNAME|SHELL|SHLVL|TERM|TE?MP(DIR)?|PORT"
+    r"|_MP_FORK_.+"
 )
 # The SDKs read these themselves, so the user's code need not name them.
 _PROVIDER_ENDPOINT = re.compile(
@@ -61,7 +67,7 @@ def variables(
 ) -> Iterator[tuple[str, str]]:
     """`fields` are the lower-case strings of the modules that define pydantic settings."""
     for name, value in [*os.environ.items(), *(pair for path in dotenvs for pair in _read(path))]:
-        if (
+        if not _OF_THE_SHELL.fullmatch(name) and (
             is_named(name)
             or _PROVIDER_ENDPOINT.fullmatch(name)
             or _is_put_together(name, is_named)

@@ -31,6 +31,7 @@ _DYNAMIC_IMPORTS = frozenset(
 )
 _OPENS_FILES = frozenset({"open", "os", "pathlib", "glob", "jinja2", "BASE_DIR"})
 _DOTTED_NAME = re.compile(r"[A-Za-z_][\w.]*")
+_WORD = re.compile(r"[\w.-]+")
 LONGEST_PATH = 255
 
 
@@ -201,7 +202,8 @@ class Project:
         segments = summary.strings.union(*(text.split("/") for text in texts))
         found = {_expanded(text) for text in texts if text.startswith(("/", "../", "~/"))}
         for folder in {*above, *self._bases(root)}:
-            found.update(self.files.named(folder, segments))
+            if not is_library_folder(folder):
+                found.update(self.files.named(folder, segments))
         # In a module that opens nothing, a word is more likely a dict's key than a folder.
         may_open = texts or not _OPENS_FILES.isdisjoint(summary.names)
         folders = filter(os.path.isdir, found if may_open else ())
@@ -210,11 +212,11 @@ class Project:
     def remember(self, module: Module, summary: Summary) -> None:
         if spec := getattr(sys.modules.get(module.name), "__spec__", None):
             self._loaded[module.name] = spec  # a reload keeps the module, but gives it a new spec
-        for word in summary.names.union(filter(str.isidentifier, summary.strings)):
+        for word in summary.names.union(filter(_WORD.fullmatch, summary.strings)):
             self._users[word].append(module)
 
     def users(self, word: str) -> Collection[Module]:
-        """The modules read so far that have this identifier, as a name or as a string."""
+        """The modules read so far that have this word, as a name or as a string."""
         return self._users.get(word, ())
 
     def _below(
@@ -231,9 +233,7 @@ class Project:
     def _bases(self, root: Path) -> set[Path]:
         if root not in self._known_bases:
             bases = {root, root.parent if root.name == "src" else root, Path.cwd()}
-            self._known_bases[root] = {
-                base for base in bases if base != base.parent and not is_library_folder(base)
-            }
+            self._known_bases[root] = {base for base in bases if base != base.parent}
         return self._known_bases[root]
 
     def _spec(self, name: str) -> ModuleSpec | None:

@@ -9,6 +9,8 @@ from inspect import Parameter, Signature
 from types import FunctionType, MethodType
 from typing import Any
 
+from cache_middleware.keys.decorators import closure_of
+
 
 def signature_of(function: Callable[..., Any]) -> Signature:
     """`inspect.signature` trusts `functools.wraps`, and would give arguments the wrong names."""
@@ -26,9 +28,8 @@ def signature_of(function: Callable[..., Any]) -> Signature:
 def _supplied(wrapper: FunctionType, inner: object) -> int:
     """How many more arguments a wrapper puts before its `*args` than it takes before them."""
     code = wrapper.__code__
-    with suppress(OSError, SyntaxError, ValueError):  # no source, or an empty cell
-        cells = zip(code.co_freevars, wrapper.__closure__ or (), strict=True)
-        names = {name for name, cell in cells if cell.cell_contents is inner}
+    with suppress(OSError, SyntaxError, ValueError):  # no source
+        names = {name for name, value in closure_of(wrapper) if value is inner}
         for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(code)))):
             match node:
                 case ast.Call(ast.Name(name), [*leading, ast.Starred()]) if name in names:

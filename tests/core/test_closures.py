@@ -7,6 +7,7 @@ import sqlite3
 from dataclasses import dataclass
 
 import numpy as np
+import pydantic
 import pytest
 import redis
 import tenacity
@@ -68,6 +69,7 @@ FUNCTIONS = {
     "local class": lambda word: closure(type("Local", (), {"model": word})),
     "client": lambda word: closure(openai_client(word)),
     "redis": lambda word: closure(redis.Redis("127.0.0.1", 9, db=ord(word))),
+    "url": lambda word: closure(pydantic.AnyUrl(f"http://127.0.0.1/{word}")),
     "chain": lambda word: closure(chain(word)),
     "default": lambda word: lambda model=word: model,
     "method": lambda word: Agent(word).ask,

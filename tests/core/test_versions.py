@@ -115,6 +115,10 @@ CHANGES = {
         "env('MODEL')", "import os\nenv = lambda n: os.environ[f'LLM_{n}']", {"LLM_MODEL": "WORD"}
     ),
     "variable that is no secret": case("os.getenv('SORT_KEY')", "import os", {"SORT_KEY": "WORD"}),
+    "variable that only sounds like the host's": case(
+        "os.getenv('BLOB_CONTAINER_NAME')", "import os", {"BLOB_CONTAINER_NAME": "WORD"}
+    ),
+    "variable with a dot": case("os.getenv('llm.model')", "import os", {"llm.model": "WORD"}),
     "dotenv": case(
         "dotenv.dotenv_values('.env')['MODEL']", "import dotenv", _dot_env="MODEL='WORD'"
     ),
