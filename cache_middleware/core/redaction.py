@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 # Of a header or a query parameter.
-SECRET_NAME = re.compile(r"auth|cookie|credential|key|passw|secret|sig|token", re.IGNORECASE)
+SECRET_NAME = re.compile(
+    r"auth|cookie|credential|passw|secret|(key|sig|signature|token)$", re.IGNORECASE
+)
 
 _KEPT_HEADER = re.compile(
     r"retry|rate-?limit|request-?id|errortype|^content-type$|^date$", re.IGNORECASE

@@ -22,10 +22,13 @@ _STOPPED_EARLY = frozenset(
     {"length", "max_tokens", "model_context_window_exceeded", "refusal", "content_filtered"}
     | {"guardrail_intervened", "malformed_model_output", "malformed_tool_use"}
 )
-_FEEDBACK_FIELDS = {"prompt_feedback": "block_reason", "promptFeedback": "blockReason"}
-_TELLING_FIELDS = frozenset(
-    {*_FINISH_FIELDS, *_STOP_FIELDS, *_FEEDBACK_FIELDS, "incomplete_details", "object", "role"}
-)
+# These hold a reason only if there is something to explain.
+_REASON_HOLDERS = {
+    "prompt_feedback": "block_reason",
+    "promptFeedback": "blockReason",
+    "incomplete_details": "reason",
+}
+_TELLING_FIELDS = frozenset({*_FINISH_FIELDS, *_STOP_FIELDS, *_REASON_HOLDERS, "status"})
 
 
 def is_cut_off(value: Any) -> bool:
@@ -39,8 +42,9 @@ def is_cut_off(value: Any) -> bool:
             if isinstance(part, list | tuple):
                 contents.append(part)
             elif fields := part if type(part) is dict else _fields(part):
-                if not _TELLING_FIELDS.isdisjoint(fields) and _is_marked(fields):
-                    return True
+                for name in _TELLING_FIELDS.intersection(fields):
+                    if _is_mark(name, fields):
+                        return True
                 contents.append(fields.values())
         parts = list(islice(chain.from_iterable(contents), MAX_WIDTH))
         if _SCALARS.issuperset(map(type, parts)):
@@ -49,29 +53,25 @@ def is_cut_off(value: Any) -> bool:
     return False
 
 
-def _is_marked(fields: Mapping[str, Any]) -> bool:
-    status = _word(fields.get("status"))
-    return (
-        any(_word(fields.get(name)) not in _FINISHED for name in _FINISH_FIELDS)
-        or any(_word(fields.get(name)) in _STOPPED_EARLY for name in _STOP_FIELDS)
-        or any(
-            _word(_fields(fields.get(name)).get(reason)) not in ("", "blocked_reason_unspecified")
-            for name, reason in _FEEDBACK_FIELDS.items()
-        )
-        # OpenAI's Responses API marks the response, and each message of its output.
-        or bool(_word(_fields(fields.get("incomplete_details")).get("reason")))
-        or (_word(fields.get("role")) == "assistant" and status == "incomplete")
-        or (
-            _word(fields.get("object")) == "response"
-            and status in ("incomplete", "failed", "cancelled")
-        )
-    )
+def _is_mark(name: str, fields: Mapping[str, Any]) -> bool:
+    value = fields[name]
+    if name in _FINISH_FIELDS:
+        return _word(value) not in _FINISHED
+    if name in _STOP_FIELDS:
+        return _word(value) in _STOPPED_EARLY
+    if name in _REASON_HOLDERS:
+        reason = _word(_fields(value).get(_REASON_HOLDERS[name]))
+        return reason not in ("", "blocked_reason_unspecified")
+    # OpenAI's Responses API gives a status to the response, and to each message of its output.
+    if _word(fields.get("object")) == "response":
+        return _word(value) in ("incomplete", "failed", "cancelled")
+    return _word(fields.get("role")) == "assistant" and _word(value) == "incomplete"
 
 
 def _fields(value: Any) -> Mapping[str, Any]:
     if isinstance(value, dict):
         return value
-    if isinstance(value, type | Enum):
+    if value is None or isinstance(value, type | Enum):
         return {}
     slots = getattr(type(value), "__slots__", ())
     fields = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}

@@ -13,7 +13,7 @@ from cache_middleware.core.policy import Exact, SingleFlight
 from cache_middleware.engine.batches import pipeline_for
 from cache_middleware.engine.callers import Call, Caller
 from cache_middleware.engine.drivers import ASYNCIO, BLOCKING
-from cache_middleware.engine.pipeline import PipelineHost
+from cache_middleware.engine.pipeline import PipelineHost, would_block_loop
 from cache_middleware.engine.plan import Plan
 from cache_middleware.engine.relay import Relay
 from cache_middleware.engine.results import Result
@@ -49,7 +49,8 @@ class ClientCache:
             fetch = (_EmbeddingFetch if http.api is EMBEDDINGS else _Fetch)(http)
             return fetch.answer(BLOCKING.complete(self._call(http, fetch.run)(BLOCKING)))
         stream = _StreamFetch(http, Relay(is_async=False))
-        with stream.starting(partial(self._call(http, stream.run), BLOCKING)) as items:
+        caller = _Impatient() if would_block_loop(BLOCKING) else None
+        with stream.starting(partial(self._call(http, stream.run, caller), BLOCKING)) as items:
             return stream.answer(items.get())
 
     async def call_async(self, http: HttpCall) -> Any:
@@ -60,14 +61,25 @@ class ClientCache:
         with stream.starting(partial(self._call(http, stream.run_async), ASYNCIO)) as items:
             return await stream.answer(await items.get())
 
-    def _call(self, http: HttpCall, run: Callable[[Any], Any]) -> Callable[..., Any]:
+    def _call(
+        self, http: HttpCall, run: Callable[[Any], Any], caller: Caller | None = None
+    ) -> Callable[..., Any]:
         pipeline = self._pipelines[http.api]
         if pipeline.plan.policy.stale_while_refresh:  # its owner may change it before the renewal
             http.request = copy.deepcopy(http.request)
         args, kwargs = http.key_arguments()
         mode = context.current.get().mode
-        call = Call(args, kwargs, self._new_caller(), lambda *args, **_: run(args[2]), mode)
+        call = Call(
+            args, kwargs, caller or self._new_caller(), lambda *args, **_: run(args[2]), mode
+        )
         return partial(pipeline.call, call)
+
+
+class _Impatient(Caller):
+    """It holds up an event loop, on which its leader may be running."""
+
+    def patience(self, max_wait: float) -> float:
+        return 0
 
 
 class _Plan(Plan):

@@ -42,14 +42,16 @@ class Recording:
         self._rest = b""
         self._passed = 0
         self._finished: set[Any] = set()
-        self._has_ended = self._has_failed = False
+        self._has_ended = self._has_failed = self._is_closed = False
 
     def feed(self, data: bytes) -> bytes:
         """Returns what the caller may have now."""
         events, self._rest = split_events(self._rest + data)
         start = self._passed
         for event in events:
-            if (parsed := parse_event(event)) is None or self._read(parsed):
+            if (parsed := parse_event(event)) is None:
+                self._is_closed |= b"[DONE]" in event
+            if parsed is None or self._read(parsed):
                 self._events.append(event)
             if not self._has_ended:
                 self._passed = len(self._events)
@@ -62,12 +64,13 @@ class Recording:
     @property
     def whole(self) -> bytes | None:
         """None if the stream broke off or reported an error."""
-        is_whole = self._has_ended and not self._has_failed and not self._rest.strip()
+        is_whole = self._has_ended and self._is_closed and not self._has_failed
         return b"".join(self._events) if is_whole else None
 
     def _read(self, event: Any) -> bool:
         kind, choices = field(event, "type"), elements(field(event, "choices"))
         self._finished.update(field(c, "index") for c in choices if field(c, "finish_reason"))
+        self._is_closed |= kind in _LAST_TYPES  # a chat's usage and end mark follow its answer
         self._has_ended |= kind in _LAST_TYPES or len(self._finished) >= self._choices
         self._has_failed |= kind in _ERROR_TYPES or bool(field(event, "error"))
         return self._observe(event)

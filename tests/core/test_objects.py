@@ -163,6 +163,7 @@ def test_a_task_that_returns_an_sdks_reply_hits(app, acme, provider, ask):
 
     assert len(provider.calls) == 1
     assert picture(hit) == picture(miss)
+    assert b"dummy" not in codec.encode(miss), "the API key"
     assert hit.model_dump_json(exclude_unset=True) == miss.model_dump_json(exclude_unset=True)
 
 

@@ -21,6 +21,7 @@ from cache_middleware import (
     tenant,
     user,
 )
+from cache_middleware.prompt.events import Recording
 from tests.core.values import picture
 from worker.local import wait_until
 
@@ -186,6 +187,57 @@ def test_equal_calls_at_once_make_one_request(cache, make, provider, stream):
 
     first, *others = asyncio.run(main())
     assert (others, len(provider.calls)) == ([first] * 9, 1)
+
+
+def test_a_blocking_stream_does_not_wait_for_a_leader_on_its_own_loop(cache, make, gpt, provider):
+    async def main():
+        provider.stream_gate.clear()
+        leader = await cache.wrap(make(is_async=True), Exact()).responses.create(
+            **responses(stream=True)
+        )
+        provider.stream_gate.set()
+        return len(list(gpt.responses.create(**responses(stream=True)))), len(await read(leader))
+
+    blocking, awaited = asyncio.run(main())
+    assert (blocking, len(provider.calls)) == (awaited, 2)
+
+
+def test_a_chat_stream_is_whole_only_with_its_end_mark():
+    events = [
+        b'data: {"choices": [{"index": 0, "delta": {"content": "caf\xc3\xa9"}}]}\r\n\r\n',
+        b": keep-alive\n\n",
+        b'data: {"choices": [{"index": 0, "finish_reason": "stop"}]}\n\n',
+        b"data: [DONE]\n\n",
+    ]
+    recording, passed = Recording(1, lambda event: True), b""
+    for byte in b"".join(events):
+        assert recording.whole is None
+        passed += recording.feed(bytes([byte]))
+    assert (passed, recording.held_back) == (b"".join(events[:2]), b"".join(events[2:]))
+    assert recording.whole == b"".join(events)
+
+
+def test_a_lost_connection_reaches_the_reader_as_the_sdks_error(cache, make, provider):
+    client = cache.wrap(make(timeout=2), Exact())
+    provider.stream_gate.clear()
+    with pytest.raises(openai.APITimeoutError):
+        list(client.chat.completions.create(**chat(stream=True)))
+    provider.stream_gate.set()
+    assert len(list(client.chat.completions.create(**chat(stream=True)))) > 2
+
+
+def test_anthropics_betas_are_in_the_key(cache, make, provider):
+    claude = cache.wrap(make(anthropic), Exact())
+    for beta in ("one", "other", "one"):
+        claude.beta.messages.create(**messages(), betas=[beta])
+    assert len(provider.calls) == 2
+
+
+def test_azures_client(cache, provider):
+    plain = openai.AzureOpenAI(azure_endpoint=provider.url, api_key="dummy", api_version="1")
+    client = cache.wrap(plain, Exact())
+    assert client.chat.completions.create(**chat()) == client.chat.completions.create(**chat())
+    assert (type(client), len(provider.calls)) == (openai.AzureOpenAI, 1)
 
 
 def test_a_leader_reads_its_stream_live(cache, make, provider, is_async):

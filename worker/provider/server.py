@@ -29,6 +29,7 @@ _APIS: dict[str, Api] = {
     "/v1/embeddings": openai_embeddings,
     "/v1/responses": openai_responses,
 }
+_AZURE_PREFIX = re.compile(r"^/openai(/v1|/deployments/[^/]+)?")
 _CONVERSE = re.compile(r"/model/(?P<model>.+)/converse(?P<stream>-stream)?")
 
 
@@ -163,4 +164,4 @@ def _route(path: str, request: Json) -> tuple[Api, Json]:
     if converse := _CONVERSE.fullmatch(path):
         in_path = {"modelId": unquote(converse["model"]), "stream": bool(converse["stream"])}
         return bedrock_converse, request | in_path
-    return _APIS[path.removeprefix("/openai")], request  # Azure has that prefix
+    return _APIS[_AZURE_PREFIX.sub("/v1", path)], request
