@@ -1,11 +1,14 @@
 """With `pydantic=True`, Celery converts between dicts and models behind the cache.
 
 The policy's functions and templates are to see the models, as the body does. Celery offers no
-hook for that, so this reads the closure of its wrapper.
+hook for that, so this replaces the function in its wrapper's closure.
 """
 
 import functools
+import inspect
 from collections.abc import Callable
+from inspect import BoundArguments, Signature
+from types import CellType, FunctionType
 from typing import Any
 
 from cache_middleware.core.classes import is_model
@@ -19,21 +22,25 @@ def show_models_to_options(plan: Plan) -> None:
     for wrapper, _ in peel(plan.function)[0]:
         code = getattr(wrapper, "__code__", None)
         if code and code.co_qualname == "pydantic_wrapper.<locals>.wrapper":
-            cells = dict(zip(code.co_freevars, wrapper.__closure__, strict=True))
-            helpers = (
-                cells[name].cell_contents for name in ("get_argument_model", "validate_argument")
-            )
-            plan.as_body_sees = functools.partial(_validated, *helpers)
-            cells["task_fun"].cell_contents = _noting_model(wrapper.__wrapped__, plan.task)
+            at = code.co_freevars.index("task_fun")
+            plan.as_body_sees = _validator(wrapper, at, plan.parameters.signature)
+            wrapper.__closure__[at].cell_contents = _noting_model(wrapper.__wrapped__, plan.task)
 
 
-def _validated(
-    model_for: Callable[[str, Any], Any], validate: Callable[[Any, Any], Any], passed: Arguments
-) -> Arguments:
-    return {
-        name: validate(model, value) if (model := model_for(name, value)) else value
-        for name, value in passed.items()
-    }
+def _validator(wrapper: Any, at: int, callers: Signature) -> Callable[[Arguments], Arguments]:
+    """A copy of the wrapper, around a function that only returns its arguments."""
+    signature = inspect.signature(wrapper)
+    cells = list(wrapper.__closure__)
+    cells[at] = CellType(lambda *args, **kwargs: signature.bind(*args, **kwargs).arguments)
+    validate = FunctionType(wrapper.__code__, wrapper.__globals__, closure=tuple(cells))
+    own = dict.fromkeys(signature.parameters.keys() - callers.parameters.keys())  # as `self` is
+
+    def validated(passed: Arguments) -> Arguments:
+        bound = BoundArguments(signature, own | passed)
+        seen = validate(*bound.args, **bound.kwargs)
+        return {name: seen[name] for name in passed}
+
+    return validated
 
 
 def _noting_model(function: Callable[..., Any], task: str) -> Callable[..., Any]:

@@ -1,7 +1,6 @@
 """Tasks that call a provider through real clients."""
 
 import litellm  # noqa: F401 (a process rebuilds only the errors of what it has imported)
-
 from openai import OpenAI
 
 from cache_middleware import Exact, TaskCache

@@ -12,6 +12,7 @@ from typing import Annotated, Generic, Literal, NamedTuple, TypedDict, TypeVar
 
 import anthropic
 import attrs
+import celery
 import numpy as np
 import openai
 import pandas as pd
@@ -390,6 +391,7 @@ def test_chat_key_keeps_an_id_that_means_something(chat):
     assert digest(chat_key(chat("a"))) != digest(chat_key(chat("b")))
 
 
+@pytest.mark.skipif(celery.VERSION < (5, 5), reason="pydantic= came with Celery 5.5")
 @pytest.mark.parametrize("bind", [False, True])
 def test_with_pydantic_the_options_see_what_the_body_sees(app, acme, runs, bind):
     seen = []

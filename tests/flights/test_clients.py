@@ -47,4 +47,7 @@ def test_a_reply_that_celery_cannot_serialize_fails_a_hit_as_it_fails_the_miss(s
     with StandInProvider() as provider:
         errors = [value(stage.whole_reply.delay(provider.openai_url)) for _ in range(2)]
         assert stage.whole_reply(provider.openai_url).choices
-    assert ([type(each).__name__ for each in errors], len(provider.calls)) == (["EncodeError"] * 2, 1)
+    assert ([type(each).__name__ for each in errors], len(provider.calls)) == (
+        ["EncodeError"] * 2,
+        1,
+    )
