@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from cache_middleware.core import context
 from cache_middleware.core.codec import register_type
 from cache_middleware.core.context import bypass, refresh, session, tenant, user
 from cache_middleware.core.errors import (
@@ -92,6 +93,16 @@ _LAZY = {
 
 if "celery" in sys.modules:  # as in every worker, which must notice a forgotten TaskCache
     import_module(f"{__name__}.celery.startup")
+
+
+def _carry_context_in_messages() -> bool:
+    """A process that only sends tasks by name may have no TaskCache, and still name a tenant."""
+    if "celery" in sys.modules:
+        import_module(f"{__name__}.celery.startup").connect()
+    return "celery" in sys.modules
+
+
+context.set_up_carrier = _carry_context_in_messages
 
 
 def __getattr__(name: str) -> Any:

@@ -56,7 +56,7 @@ class TaskCache(Cache):
             own = {"__module__": __name__, "cache": getattr(app.Task, "cache", None)}
             app.Task = type("Task", (CachedTask, app.Task), own)
         app.steps["worker"].add(Waker)
-        startup.caches.add(self)
+        startup.install(self)
 
         @app.task(name=SWEEP_TASK, shared=False, ignore_result=True)  # type: ignore[untyped-decorator]
         def sweep() -> int:

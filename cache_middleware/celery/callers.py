@@ -1,5 +1,6 @@
 """The three ways into a task's body: a direct call, an eager call and a message."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -8,10 +9,10 @@ from celery.app.task import Context
 from celery.exceptions import Retry, TaskPredicate
 from kombu import Producer
 
-from cache_middleware.celery import internals
+from cache_middleware.celery import time_limits
 from cache_middleware.celery.crashes import Crashes
-from cache_middleware.celery.headers import EXPIRES, MODE, REDELIVERED, WAITED, message_headers
-from cache_middleware.celery.messages import Message, Recorder, take_message
+from cache_middleware.celery.headers import EXPIRES, REDELIVERED, WAITED, message_headers
+from cache_middleware.celery.messages import Message, Recorder, kept_message
 from cache_middleware.core import context
 from cache_middleware.core.errors import WorkerKillerError, is_interruption, warn_once
 from cache_middleware.engine.callers import Call, Caller, Fate
@@ -24,19 +25,12 @@ _SHORTEST_DELAY, _LONGEST_DELAY = 0.1, 1.0
 _TIME_TO_END = 1.0
 
 
-def publish_renewal(task: Task, call: Call) -> bool:
+def publish_renewal(task: Task, call: Call, options: Mapping[str, Any]) -> bool:
     """Send a message that renews a call's stale entry. If that fails, a later call sends one."""
-    request = task.request  # the call's own, in a worker
-    options = (
-        {"headers": {**(request.headers or {}), MODE: "renew"}, **_route_of(request)}
-        if call.body
-        else {}
-    )
+    options = {**options, "ignore_result": True, "add_to_parent": False}
     try:
         with context.changed(mode="renew"):
-            task.apply_async(
-                call.args, call.kwargs, ignore_result=True, add_to_parent=False, **options
-            )
+            task.apply_async(call.args, call.kwargs, **options)
     except Exception as error:
         if is_interruption(error):
             raise
@@ -44,19 +38,17 @@ def publish_renewal(task: Task, call: Call) -> bool:
     return True
 
 
-def _route_of(request: Context) -> dict[str, Any]:
-    delivery = request.delivery_info or {}
-    return {name: delivery[name] for name in ("exchange", "routing_key") if name in delivery}
-
-
 class DirectCaller(Caller):
     def __init__(self, cache: "TaskCache") -> None:
-        self._cache, self._soft_time_limits = cache, internals.soft_time_limits
+        self._cache, self._soft_time_limits = cache, time_limits.soft_limits_struck
 
     def own_fate(self, error: BaseException | None) -> Fate:
         if isinstance(error, Retry | WorkerKillerError | MemoryError):
             return "abandoned"
-        if isinstance(error, TaskPredicate) or internals.soft_time_limits != self._soft_time_limits:
+        if (
+            isinstance(error, TaskPredicate)
+            or time_limits.soft_limits_struck != self._soft_time_limits
+        ):
             return "rerun"
         return super().own_fate(error)
 
@@ -96,7 +88,7 @@ class QueuedCaller(EagerCaller):
         self.time_limit = hard or task.time_limit or soft or task.soft_time_limit
         if self.time_limit:  # a run that meets its limit needs a moment to say so
             self.time_limit += _TIME_TO_END
-        self._message = take_message(request)
+        self._message = kept_message(request)
         self.id, self.attempt = request.id, request.retries or 0
         headers = message_headers(request)
         for name in (WAITED, EXPIRES, REDELIVERED):  # a retry copies these, and must not
@@ -128,7 +120,8 @@ class QueuedCaller(EagerCaller):
         return is_sent_away
 
     def renew_elsewhere(self, call: Call) -> bool:
-        return publish_renewal(self._task, call)
+        options = self._task.cache_arrivals.options_to_repeat(self._request)
+        return publish_renewal(self._task, call, options)
 
     def retry_delay(self, error: BaseException | None) -> float | None:
         retry = error if isinstance(error, Retry) else self._request.get("cache_retry")
@@ -150,7 +143,8 @@ class QueuedCaller(EagerCaller):
             if parked:
                 recorder = Recorder(producer.channel)
                 message.publish(Producer(recorder), headers)
-                return recorder.envelope is not None and parked.park(flight, recorder.envelope)
+                envelope, patience = recorder.envelope, self._cache.settings.max_wait
+                return envelope is not None and parked.park(flight, envelope, patience)
             delay = min(max(flight.age / 4, _SHORTEST_DELAY), _LONGEST_DELAY)
             headers["eta"] = (datetime.now(UTC) + timedelta(seconds=delay)).isoformat()
             policy = self._cache.app.conf.task_publish_retry_policy

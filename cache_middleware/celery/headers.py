@@ -1,18 +1,25 @@
 """Carries the call context in message headers: into each message, and out of it in the worker."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
+from uuid import UUID
 
 from celery import Task
 from celery.app.task import Context
 
-from cache_middleware.core.context import CallContext, Mode, current
+from cache_middleware.core.context import CallContext, current
 
-TENANT, SESSION, MODE, ANCESTORS = "tenant", "cache_session", "cache_mode", "cache_ancestors"
+TENANT, USER, SESSION = "tenant", "cache_user", "cache_session"
+MODE, ANCESTORS, SOURCES = "cache_mode", "cache_ancestors", "cache_sources"
 # Only on a follower's message, when it is sent again.
 WAITED, EXPIRES, REDELIVERED = "cache_waited", "cache_expires", "cache_redelivered"
+_KEPT_BY_RETRIES = frozenset({TENANT, USER, SESSION, MODE, ANCESTORS, SOURCES})
+OUR_HEADERS = _KEPT_BY_RETRIES | {WAITED, EXPIRES, REDELIVERED}
 
-_MODES: dict[object, Mode] = {"refresh": "refresh", "bypass": "bypass", "renew": "renew"}
+_FIELDS = {TENANT: "tenant", USER: "user", SESSION: "session", MODE: "mode"}
+_MODES = ("refresh", "bypass", "renew")
+_UNREADABLE = False  # as a header's value, it tells each later step that its tenant is unknown
+_NOT_HEADERS = frozenset({"args", "kwargs", "callbacks", "errbacks", "chain", "chord"})
 _LINKS = ("link", "link_error", "chord", "chain")
 _MEMBERS = ("tasks", "header", "body")
 _NOTHING = CallContext()
@@ -20,33 +27,39 @@ _NOTHING = CallContext()
 
 def stamp_message(headers: dict[str, Any], body: Any, **_: Any) -> None:
     """Receives `before_task_publish`. A header that the sender has set is never overwritten."""
-    context = current.get()
-    if context == _NOTHING and TENANT not in headers:
-        return
-    for name, value in zip((TENANT, SESSION, MODE), context, strict=False):
-        if value is not None and headers.get(name) is None:
-            headers[name] = value
+    context, given = current.get(), flattened(headers)
+    stamps = {name: getattr(context, field) for name, field in _FIELDS.items()}
+    if context.tenant is None and not context.allows_default:
+        stamps[TENANT] = _UNREADABLE
+    stamps |= {name: given[name] for name in _FIELDS if given.get(name) is not None}
+    stamps = {name: value for name, value in stamps.items() if value is not None}
+    headers.update(stamps)
     if context.ancestors and not headers.get("retries"):  # a retry takes its own flight over
         headers[ANCESTORS] = list(context.ancestors)
+    if stamps.get(MODE) == "renew":
+        del stamps[MODE]
     # Errbacks may be sent by a process that never ran the task, so later steps are stamped now.
-    if isinstance(body, tuple) and any(body[2].values()):
-        stamps = _stamps(headers)
+    if stamps and isinstance(body, tuple) and any(body[2].values()):
         body[2].update({name: _stamped(steps, stamps) for name, steps in body[2].items()})
 
 
 def enter_task(task: Task, **_: Any) -> None:
     """Receives `task_prerun`. The context then also covers handlers and the next canvas step."""
     request = task.request
-    context = current.get() if request.is_eager else _NOTHING
-    context = read_context(message_headers(request), context)
-    request.cache_mode = context.mode
-    if context.mode:
-        stamps = {MODE: context.mode}
-        request.callbacks = _stamped(request.callbacks, stamps)
-        request.errbacks = _stamped(request.errbacks, stamps)
-        if not task.name.startswith("celery."):  # those only relay canvas steps
-            context = context._replace(mode=None)
-    request.cache_context_token = current.set(context)
+    headers = message_headers(request)
+    context = read_context(headers, current.get() if request.is_eager else _NOTHING)
+    request.cache_mode = mode = context.mode
+    if mode and not task.name.startswith("celery."):  # those only relay canvas steps
+        context = context._replace(mode=None)
+    request.cache_context_token = current.set(context)  # first: Celery ignores a receiver's error
+    if not isinstance(request.headers, dict | None):
+        request.headers = {"headers": request.headers}
+    # A retry copies `request.headers`, from which another library's nesting may have hidden ours.
+    if hidden := (headers.keys() & _KEPT_BY_RETRIES).difference(request.headers or ()):
+        request.headers = {**(request.headers or {}), **{name: headers[name] for name in hidden}}
+    if mode in ("refresh", "bypass"):
+        request.callbacks = _stamped(request.callbacks, {MODE: mode})
+        request.errbacks = _stamped(request.errbacks, {MODE: mode})
 
 
 def leave_task(task: Task, **_: Any) -> None:
@@ -58,34 +71,70 @@ def leave_task(task: Task, **_: Any) -> None:
 def errback_context(errback: str, failed: Context) -> CallContext:
     """Celery calls some errbacks as plain functions, even in the worker's main process."""
     context = read_context(message_headers(failed), current.get())
+    if context.mode not in ("refresh", "bypass"):
+        context = context._replace(mode=None)
     for signature in failed.errbacks or ():
         if signature.get("task") == errback:
-            context = read_context(signature.get("options", {}).get("headers") or {}, context)
+            headers = signature.get("options", {}).get("headers") or {}
+            context = read_context(flattened(headers), context)
     return context
 
 
 def message_headers(request: Context) -> dict[str, Any]:
-    """Sentry and Datadog nest a header `headers`, and `request.headers` then shows only that one.
+    """A request's attributes are its message's headers, even where `request.headers` hides them."""
+    return flattened({k: v for k, v in vars(request).items() if k not in _NOT_HEADERS})
 
-    The message's own headers are still the request's attributes.
-    """
-    return {**(request.headers or {}), **vars(request)}
+
+def flattened(headers: Mapping[str, Any]) -> dict[str, Any]:
+    """Sentry and Datadog nest headers in one named `headers`. The outer value is the later one."""
+    flat = dict(headers)
+    while isinstance(flat.get("headers"), Mapping):
+        for name, value in flat.pop("headers").items():
+            if flat.get(name) is None:
+                flat[name] = value
+    return flat
 
 
 def read_context(headers: Mapping[str, Any], fallback: CallContext) -> CallContext:
-    """Other languages may send a tenant as a number."""
-    tenant, session = headers.get(TENANT), headers.get(SESSION)
-    return CallContext(
-        fallback.tenant if tenant is None else str(tenant),
-        fallback.session if session is None else str(session),
-        _MODES.get(headers.get(MODE), fallback.mode),
-        tuple(headers.get(ANCESTORS) or fallback.ancestors),
-        fallback.user,
-    )
+    """A tenant or user that is there but cannot be read leaves the call with no tenant at all."""
+    given = {name: headers[name] for name in (TENANT, USER) if headers.get(name) is not None}
+    fields: dict[str, Any] = {_FIELDS[name]: _as_name(value) for name, value in given.items()}
+    is_misplaced = TENANT not in given and fallback.tenant is None and _hides_a_tenant(headers)
+    if is_misplaced or None in fields.values():
+        fields |= {"tenant": None, "allows_default": False}
+    if session := _as_name(headers.get(SESSION)):
+        fields["session"] = session
+    if headers.get(MODE) in _MODES:
+        fields["mode"] = headers[MODE]
+    if isinstance(ancestors := headers.get(ANCESTORS), list | tuple) and ancestors:
+        fields["ancestors"] = tuple(map(str, ancestors))
+    return fallback._replace(**fields)
 
 
-def _stamps(headers: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: headers[name] for name in (TENANT, SESSION, MODE) if name in headers}
+def _as_name(value: Any) -> str | None:
+    """Other languages and transports may send a name as a number or as bytes."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    return str(value) if isinstance(value, int | UUID) and not isinstance(value, bool) else None
+
+
+def _hides_a_tenant(headers: Mapping[str, Any]) -> bool:
+    """Whether something is named `tenant`, at any depth and in any case."""
+    return any(str(name).lower() == TENANT for name in _names_in(headers, depth=8))
+
+
+def _names_in(value: Any, depth: int) -> Iterator[Any]:
+    if not depth:
+        return
+    if isinstance(value, dict):
+        yield from (name for name, inner in value.items() if inner is not None)
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for inner in value:
+            if isinstance(inner, dict | list | tuple):
+                yield from _names_in(inner, depth - 1)
 
 
 def _stamped(steps: Any, stamps: dict[str, Any]) -> Any:
@@ -102,5 +151,7 @@ def _stamped(steps: Any, stamps: dict[str, Any]) -> Any:
         step["kwargs"] = kwargs | {k: _stamped(kwargs[k], stamps) for k in _MEMBERS if k in kwargs}
     # Headers on a canvas replace those of its members, so it gets none that it did not have.
     if not is_canvas or options.get("headers"):
-        options["headers"] = stamps | (options.get("headers") or {})
+        own = options.get("headers") or {}
+        given = {name for name, value in flattened(own).items() if value is not None}
+        options["headers"] = own | {k: v for k, v in stamps.items() if k not in given}
     return step | {"options": options}

@@ -1,32 +1,28 @@
 """Every use of a private name of Celery or kombu."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from typing import Any
 
-from billiard import pool
-from celery import Task, states
+from celery import Task, _state, states
 from celery.app.task import Context
 from celery.backends.base import Backend
 from celery.backends.redis import RedisBackend
-from celery.result import AsyncResult
+from celery.result import AsyncResult, EagerResult, GroupResult, ResultSet
 from kombu.utils.json import dumps
 from vine import promise
 
 OUTCOME_FIELD = "cache_outcome"
-soft_time_limits = 0  # how many have struck this process
 
 
-def count_soft_time_limits(**_: Any) -> None:
-    """Receives `worker_init`. A body may catch the error, and return what it has so far."""
-    original = pool.soft_timeout_sighandler
+def child_index(timeout_handler: Any, job: Any) -> int | None:
+    """Which process of a prefork pool runs a job."""
+    process, _ = timeout_handler._process_by_pid(job._worker_pid)
+    return process.index if process else None
 
-    def counted(*args: Any) -> None:
-        global soft_time_limits
-        soft_time_limits += 1
-        original(*args)
 
-    pool.soft_timeout_sighandler = counted
+def current_request() -> Context:
+    return _state.get_current_worker_task().request
 
 
 def run_in_request(task: Task, /, *args: Any, **kwargs: Any) -> Any:
@@ -35,20 +31,56 @@ def run_in_request(task: Task, /, *args: Any, **kwargs: Any) -> Any:
     return task.run(*args, **kwargs)
 
 
-def record_outcomes_with_results() -> None:
-    """Have every backend store a request's `cache_outcome`, which then lives as long as it."""
-    original = Backend._get_result_meta
+def store_with_results(fields_of: Callable[[Any], dict[str, Any]]) -> None:
+    """Have every backend store more fields of a request, which then live as long as its result."""
+    get_meta, store = Backend._get_result_meta, Backend.store_result
 
-    @wraps(original)
-    def with_outcome(
+    @wraps(get_meta)
+    def get_more_meta(
         self: Backend, result: Any, state: str, traceback: Any, request: Any, *args: Any, **kw: Any
     ) -> Any:
-        meta = original(self, result, state, traceback, request, *args, **kw)
-        if outcome := getattr(request, OUTCOME_FIELD, None):
-            meta[OUTCOME_FIELD] = str(outcome)
+        return get_meta(self, result, state, traceback, request, *args, **kw) | fields_of(request)
+
+    @wraps(store)
+    def store_more(self: Backend, *args: Any, **options: Any) -> Any:
+        request = options.get("request")
+        # django-celery-results makes its own meta, to which it adds `request.meta`.
+        if hasattr(self, "_get_meta_from_request") and (fields := fields_of(request)):
+            options["request"].meta = {**self._get_meta_from_request(request), **fields}
+        return store(self, *args, **options)
+
+    Backend._get_result_meta, Backend.store_result = get_more_meta, store_more
+
+
+def watch_results(note: Callable[[Any], None], note_group: Callable[[Any], None]) -> None:
+    """Tell of each result's meta that is read, alone or in a group, and of each new group."""
+    get_meta, maybe_throw = AsyncResult._get_task_meta, AsyncResult.maybe_throw
+    iter_native, make_group = ResultSet.iter_native, GroupResult.__init__
+
+    @wraps(get_meta)
+    def noted_meta(self: AsyncResult) -> Any:
+        note(meta := get_meta(self))
         return meta
 
-    Backend._get_result_meta = with_outcome
+    @wraps(maybe_throw)
+    def noted_value(self: AsyncResult, *args: Any, **options: Any) -> Any:
+        if not isinstance(self, EagerResult):
+            note(self._cache)
+        return maybe_throw(self, *args, **options)
+
+    @wraps(iter_native)
+    def noted_members(self: ResultSet, *args: Any, **options: Any) -> Iterator[Any]:
+        for id, meta in iter_native(self, *args, **options):
+            note(meta)
+            yield id, meta
+
+    @wraps(make_group)
+    def noted_group(self: GroupResult, *args: Any, **options: Any) -> None:
+        make_group(self, *args, **options)
+        note_group(self)
+
+    AsyncResult._get_task_meta, AsyncResult.maybe_throw = noted_meta, noted_value
+    ResultSet.iter_native, GroupResult.__init__ = noted_members, noted_group
 
 
 def success_meta(backend: Backend, value: Any, request: Context) -> dict[str, Any]:
@@ -88,6 +120,16 @@ def dumped_arguments(
     return dump(args, kwargs) if dump else (args, kwargs)
 
 
+def task_options(task: Task) -> dict[str, Any]:
+    """The options that `apply_async` takes from the task itself, such as its queue."""
+    options: dict[str, Any] = task._get_exec_options()
+    return options
+
+
+def receivers(signal: Any, sender: Any) -> list[Any]:
+    return list(signal._live_receivers(sender))
+
+
 def source_queue(consumer: Any, message: Any) -> str | None:
     """The AMQP queue that a message came from, whichever exchange had routed it there."""
     tag = message.delivery_info.get("consumer_tag")
@@ -97,8 +139,8 @@ def source_queue(consumer: Any, message: Any) -> str | None:
 
 def redis_envelope(
     channel: Any, message: dict[str, Any], exchange: str, routing_key: str
-) -> tuple[str, str] | None:
-    """The list that kombu would push a message onto, and the text that it would push.
+) -> tuple[str, str, str] | None:
+    """A message's queue, the list that kombu would push it onto, and the text that it would push.
 
     None unless the message is bound for exactly one queue.
     """
@@ -110,4 +152,4 @@ def redis_envelope(
     message = message | {"properties": dict(message["properties"])}
     channel._inplace_augment_message(message, exchange, routing_key)
     queue = channel._q_for_pri(queues[0], channel._get_message_priority(message))
-    return channel.global_keyprefix + queue, dumps(message)
+    return queues[0], channel.global_keyprefix + queue, dumps(message)

@@ -22,6 +22,14 @@ class Message(NamedTuple):
         producer.publish(self.body, headers=self.headers | headers, **self.options, **options)
 
 
+class Envelope(NamedTuple):
+    """What kombu would push onto a Redis list, and where."""
+
+    queue: str
+    key: str  # of the list for the queue and the message's priority
+    text: str
+
+
 def keeping_messages(request_class: Any, consumer: Any) -> type:
     """A cached task's `Request`: only the worker's main process sees the message itself."""
 
@@ -51,9 +59,12 @@ def _keep_message(consumer: Any, request: Any) -> None:
     request.request_dict["properties"] = message.properties | {_KEPT: kept}
 
 
-def take_message(request: Context) -> Message | None:
-    kept = (request.properties or {}).pop(_KEPT, None)
-    return Message(*kept) if kept else None
+def kept_message(request: Context) -> Message | None:
+    """None for an eager call, and under Celery's first message protocol."""
+    if kept := (request.properties or {}).pop(_KEPT, None):
+        request.cache_message = Message(*kept)
+    message: Message | None = request.get("cache_message")
+    return message
 
 
 class Recorder:
@@ -61,13 +72,14 @@ class Recorder:
 
     def __init__(self, channel: Any) -> None:
         self._channel = channel
-        self.envelope: tuple[str, str] | None = None
+        self.envelope: Envelope | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._channel, name)
 
     def basic_publish(self, message: Any, exchange: str, routing_key: str, **options: Any) -> None:
-        self.envelope = internals.redis_envelope(self._channel, message, exchange, routing_key)
+        parts = internals.redis_envelope(self._channel, message, exchange, routing_key)
+        self.envelope = Envelope(*parts) if parts else None
         self._held = message, exchange, routing_key
 
     def publish_after_all(self) -> None:

@@ -10,6 +10,7 @@ from celery.backends.redis import RedisBackend, SentinelBackend
 from kombu.utils.encoding import ensure_bytes
 
 from cache_middleware.celery import internals
+from cache_middleware.celery.headers import SOURCES
 from cache_middleware.core.outcomes import Outcome
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.server import Server
@@ -23,8 +24,8 @@ _LARGEST_FOR_LUA = 256 * 1024
 
 class Answer(NamedTuple):
     value: Any
-    outcome: Outcome
     size: int  # as stored
+    outcome: Outcome
 
 
 class Payload(NamedTuple):
@@ -54,7 +55,17 @@ class ResultWriter:
         )
         self.expiry = ("EX", backend.expires) if self.server and backend.expires else ()
         self._key_prefix = backend.get_key_for_task("-")[:-1] if self.server else b""
+        self._is_djangos = any("django" in each.__module__ for each in type(backend).__mro__)
         self._zone = task.app.timezone
+
+    def would_last(self) -> bool:
+        """False inside a Django transaction, which would hide a result and might undo it."""
+        if not self._is_djangos:
+            return True
+        from django.db import connections
+
+        in_use = (each for each in connections.all(initialized_only=True) if each.connection)
+        return all(each.autocommit for each in in_use)
 
     def key(self, id: str) -> bytes:
         return self._key_prefix + id.encode()
@@ -72,28 +83,40 @@ class ResultWriter:
             backend.store_result(request.id, answer.value, states.SUCCESS, request=request)
         return payload, meta
 
-    def write_awaited(self, answer: Answer, ids: Sequence[str]) -> None:
-        """Store one result under many ids, and tell those who wait for them."""
-        if not (ids and self.server and self.can_copy and answer.size <= _LARGEST_FOR_LUA):
+    def write_awaited(self, answers: Sequence[tuple[Answer, Sequence[str]]]) -> None:
+        """Store each answer under its ids, and tell those who wait for them."""
+        results = []
+        for answer, ids in answers:
+            if self.can_copy and answer.size <= _LARGEST_FOR_LUA:
+                payload = self._encode(answer, new_request(ids[0], answer))
+                head, _, tail = payload.data.partition(ids[0].encode())
+                results.append((head, tail, ids))
+                continue
             for id in ids:
                 request = new_request(id, answer)
                 self._task.backend.store_result(id, answer.value, states.SUCCESS, request=request)
-            return
-        head, _, tail = self._encode(answer, new_request(ids[0], answer)).data.partition(
-            ids[0].encode()
-        )
-        args = {"ids": ids, "expiry": self.expiry}
-        self.server.run(_ANSWER, self._key_prefix, args, head, tail)
+        if results and self.server:
+            self.server.run(_ANSWER, self._key_prefix, {"results": results, "expiry": self.expiry})
 
     def _encode(self, answer: Answer, request: Context) -> Payload:
         backend, now = self._task.backend, self.now()
-        if self.server and not request.parent_id:
+        if self.server and not (request.parent_id or request.get("cache_readings")):
             meta = {"status": states.SUCCESS, "result": answer.value, "traceback": None}
             meta |= {"children": [], internals.OUTCOME_FIELD: answer.outcome.value}
         else:
             meta = internals.success_meta(backend, answer.value, request)
         meta |= {"date_done": now, "task_id": request.id}
         return Payload(ensure_bytes(backend.encode(meta)), request.id, now)
+
+
+def fields_of(request: Any) -> dict[str, Any]:
+    """What is stored with a result: how it was answered, and what it was made from."""
+    fields = {}
+    if outcome := getattr(request, internals.OUTCOME_FIELD, None):
+        fields[internals.OUTCOME_FIELD] = str(outcome)
+    if readings := getattr(request, "cache_readings", None):
+        fields[SOURCES] = readings.packed()
+    return fields
 
 
 def new_request(id: str, answer: Answer, **fields: Any) -> Context:

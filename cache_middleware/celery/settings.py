@@ -15,11 +15,12 @@ from cache_middleware.store.store import Limits
 _PREFIX = "task_cache_"
 _LIMITS = [field.name for field in fields(Limits)]
 _OTHERS = ["url", "prefix", "default_tenant", "lease", "max_wait", "sweep_interval", "sweep_queue"]
-_NAMES = [*_OTHERS, *_LIMITS, "redis_options", "ignore_env", "encryption_keys"]
+_NAMES = [*_OTHERS, *_LIMITS, "redis_options", "ignore_env", "ignore_headers", "encryption_keys"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class TaskSettings(Settings):
+    ignore_headers: tuple[str, ...]
     sweep_interval: float
     sweep_queue: str | None
 
@@ -46,6 +47,7 @@ def read_settings(app: Celery) -> TaskSettings:
         lease=seconds("lease", Settings.lease),
         max_wait=seconds("max_wait", Settings.max_wait),
         ignore_env=checks.strings(_PREFIX + "ignore_env", given.get("ignore_env", ())),
+        ignore_headers=checks.strings(_PREFIX + "ignore_headers", given.get("ignore_headers", ())),
         sweep_interval=seconds("sweep_interval", 60),
         sweep_queue=text("sweep_queue"),
         cipher=cipher_for(_PREFIX + "encryption_keys", given.get("encryption_keys")),

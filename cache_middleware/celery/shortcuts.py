@@ -5,15 +5,16 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
-from celery import Task, signals
-from celery.app.routes import MapRoute
+from celery import Task
 from celery.backends.base import DisabledBackend
 from celery.backends.rpc import RPCBackend
 from celery.result import AsyncResult
+from celery.utils.saferepr import saferepr
 from kombu import Producer, serialization
 
 from cache_middleware.celery import internals
 from cache_middleware.celery.callers import publish_renewal
+from cache_middleware.celery.dependencies import Readings
 from cache_middleware.celery.headers import WAITED
 from cache_middleware.celery.messages import Recorder
 from cache_middleware.celery.results import USUAL_SERIALIZERS, Answer, ResultWriter, new_request
@@ -39,11 +40,16 @@ HARMLESS_OPTIONS = frozenset(
     {"queue", "routing_key", "exchange", "priority", "compression", "retry", "retry_policy"}
     | {"time_limit", "soft_time_limit", "argsrepr", "kwargsrepr"}
 )
+_REPRS = ("argsrepr", "kwargsrepr")
 _HANDLERS = ("before_start", "on_success", "after_return")
 # These come out of the usual serializers as they went in.
 _UNCHANGED = frozenset({type(None), bool, int, str})
 
+# A call without a canvas that is sent twice only stores its result twice: no need to wait long.
+_PARKING_PATIENCE = 1.0
+
 Meta = dict[str, Any]
+Options = dict[str, Any]
 
 
 def as_received(task: Task, args: Sequence[Any], kwargs: dict[str, Any]) -> Form | None:
@@ -83,8 +89,11 @@ class _Publisher(Caller):
     place = "caller"
     may_lead = False
 
-    def __init__(self, task: Task, follow: Callable[[Flight], AsyncResult] | None) -> None:
-        self._task, self._follow, self.may_follow = task, follow, follow is not None
+    def __init__(
+        self, task: Task, options: Options, follow: Callable[[Flight], AsyncResult] | None
+    ) -> None:
+        self._task, self._options = task, options
+        self._follow, self.may_follow = follow, follow is not None
         self.parked: AsyncResult | None = None
 
     def park(self, flight: Flight) -> bool:
@@ -95,7 +104,7 @@ class _Publisher(Caller):
         return False
 
     def renew_elsewhere(self, call: Call) -> bool:
-        return publish_renewal(self._task, call)
+        return publish_renewal(self._task, call, self._options)
 
 
 class Shortcuts:
@@ -109,9 +118,7 @@ class Shortcuts:
         self._may_follow = bool(cache.parked_calls and self._has_result) and not (
             task.expires or conf.result_extended or conf.task_send_sent_event
         )
-        routers = cache.app.amqp.router.routes
-        tables = [router for router in routers if isinstance(router, MapRoute)]
-        self._has_router = len(tables) < len(routers)
+        self._arrivals = task.cache_arrivals
         self.are_possible = (
             bool(policy.ttl or self._may_follow)
             and policy.vary is None
@@ -119,7 +126,6 @@ class Shortcuts:
             and not (isinstance(policy, Semantic) and policy.shadow)
             and "auth" not in (task.serializer, conf.task_serializer, conf.result_serializer)
             and not isinstance(task.backend, RPCBackend)
-            and not any("headers" in (table(task.name) or ()) for table in tables)
             and all(getattr(type(task), name) is getattr(Task, name) for name in _HANDLERS)
         )
         self._workers_version = WorkersVersion(pipeline.plan, cache)
@@ -130,19 +136,21 @@ class Shortcuts:
         self,
         args: Sequence[Any],
         kwargs: dict[str, Any],
-        options: dict[str, Any],
+        options: Options,
         publish: Callable[..., AsyncResult],
     ) -> AsyncResult | None:
         """`publish` is the call's own apply_async, with room for more options."""
+        if not (self._arrivals.can_predict(options) and self._writer.would_last()):
+            return None
         try:
             form = self._as_worker_sees_it(args, kwargs)
             version = form and self._workers_version.of(options)
-            return self._take(form, version, publish) if form and version else None
+            return self._take(form, version, options, publish) if form and version else None
         except CacheUnavailableError:
             return None  # the worker meets it too, and reports it
 
     def _take(
-        self, form: Form, version: str, publish: Callable[..., AsyncResult]
+        self, form: Form, version: str, options: Options, publish: Callable[..., AsyncResult]
     ) -> AsyncResult | None:
         repeats, writer = self._cache.repeats, self._writer
         id, parent = str(uuid4()), self._cache.app.current_worker_task
@@ -156,10 +164,10 @@ class Shortcuts:
             return PreparedResult(repeat.entry, writer.key(id), copy.data, writer.expiry)
 
         follow = partial(self._follow, publish=publish) if self._may_follow else None
-        caller = _Publisher(self._task, follow)
-        found = BLOCKING.complete(
-            self._pipeline.call(Call(*form, caller, prepare=prepare, version=version), BLOCKING)
-        )
+        caller = _Publisher(self._task, options, follow)
+        arrivals = self._arrivals.of_options(options)
+        call = Call(*form, caller, arrivals=arrivals, prepare=prepare, version=version)
+        found = BLOCKING.complete(self._pipeline.call(call, BLOCKING))
         if found.key is None or found.outcome is None:
             return caller.parked
         if repeat and copy and not found.stored:
@@ -167,7 +175,7 @@ class Shortcuts:
         repeats.forget(found.key.call)
         try:
             if found.error is None:  # only a worker fails a call as Celery does
-                meta = self._write(form, id, found, parent) if self._has_result else None
+                meta = self._write(form, options, id, found, parent) if self._has_result else None
                 result = self._finished(id, found.outcome, meta)
                 return parent.add_trail(result) if parent else result
         except Exception as error:
@@ -180,24 +188,31 @@ class Shortcuts:
     def _as_worker_sees_it(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Form | None:
         """None unless a worker would give the call the key that this process does."""
         current = context.current.get()
-        # A router or a receiver besides ours may name a tenant, which the default must not hide.
-        has_receiver = len(signals.before_task_publish.receivers) > 1
-        if current.tenant is None and (has_receiver or self._has_router):
-            return None
         if current.mode or django_locale():
             return None
         return as_received(self._task, args, kwargs)
 
-    def _write(self, form: Form, id: str, found: Result, parent: Task | None) -> Meta:
+    def _write(
+        self, form: Form, options: Options, id: str, found: Result, parent: Task | None
+    ) -> Meta:
         assert found.outcome
         assert found.key
-        answer = Answer(found.value, found.outcome, found.size)
-        parent_id = parent.request.id if parent else None
-        request = new_request(
-            id, answer, task=found.key.task, args=form[0], kwargs=form[1], parent_id=parent_id
-        )
+        answer, (args, kwargs) = Answer(found.value, found.size, found.outcome), form
+        request = new_request(id, answer, task=found.key.task, args=args, kwargs=kwargs)
+        request.parent_id = parent.request.id if parent else None
+        if self._cache.app.conf.result_extended:  # some backends keep these, as a message has them
+            amqp = self._cache.app.amqp
+            request.argsrepr = saferepr(args, amqp.argsrepr_maxsize)
+            request.kwargsrepr = saferepr(kwargs, amqp.kwargsrepr_maxsize)
+            request.update(
+                {name: options[name] for name in _REPRS if options.get(name) is not None}
+            )
+        if found.dependency and context.current.get().ancestors:
+            request.cache_readings = Readings(found.key.task, self._cache)
+            request.cache_readings.read(found.dependency)
         payload, meta = self._writer.write_new(answer, request)
-        if self._can_repeat and not parent and found.stored and found.outcome is Outcome.HIT:
+        is_bare = not (parent or found.dependency)
+        if self._can_repeat and is_bare and found.stored and found.outcome is Outcome.HIT:
             self._cache.repeats.remember(found.key.call, found.stored.token, payload, meta)
         return meta
 
@@ -216,10 +231,11 @@ class Shortcuts:
             # The option only keeps Celery from subscribing; the header is what a worker obeys.
             headers = {WAITED: str(flight.ticket), "ignore_result": False}
             id = publish(producer=Producer(recorder), ignore_result=True, headers=headers).id
-            # A child's result names its parent, which only its message knows.
-            plain_id = None if self._cache.app.current_worker_task else id
-            if not (
-                parked and recorder.envelope and parked.park(flight, recorder.envelope, plain_id)
+            # A child's result names its parent and its sources, which only a worker adds.
+            is_child = self._cache.app.current_worker_task or context.current.get().ancestors
+            plain_id, envelope = None if is_child else id, recorder.envelope
+            if not (parked and envelope) or not parked.park(
+                flight, envelope, _PARKING_PATIENCE, plain_id=plain_id, needs_worker=True
             ):
                 recorder.publish_after_all()
         return FollowerResult(id, backend=self._task.backend, app=self._cache.app)

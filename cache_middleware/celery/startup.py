@@ -1,11 +1,13 @@
-"""Connects to Celery's signals on import, so that even a forgotten `TaskCache` is noticed."""
+"""What a `TaskCache` connects in Celery, and the checks at the start of a worker or beat."""
 
+from functools import cache as once
+from math import ceil
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from celery import Celery, Task, signals
 
-from cache_middleware.celery import headers, internals
+from cache_middleware.celery import dependencies, headers, internals, results, time_limits
 from cache_middleware.celery.task import SWEEP_TASK, CachedTask, has_policy
 from cache_middleware.core.errors import CacheUnavailableError, ConfigurationError, logger
 from cache_middleware.core.policy import SingleFlight
@@ -15,6 +17,25 @@ if TYPE_CHECKING:
     from cache_middleware.celery.cache import TaskCache
 
 caches: "WeakSet[TaskCache]" = WeakSet()
+
+
+def install(cache: "TaskCache") -> None:
+    caches.add(cache)
+    connect()
+
+
+@once
+def connect() -> None:
+    """Celery's signals and classes are shared by all apps. Others' calls pass through unchanged."""
+    signals.worker_init.connect(time_limits.install)
+    signals.beat_init.connect(schedule_sweep)
+    for module in (headers, dependencies):
+        signals.before_task_publish.connect(module.stamp_message)
+        signals.task_prerun.connect(module.enter_task)
+        signals.task_postrun.connect(module.leave_task)
+    signals.task_prerun.connect(time_limits.enter_task)
+    internals.store_with_results(results.fields_of)
+    internals.watch_results(dependencies.note_result, dependencies.note_group)
 
 
 def checked_pipelines(app: Celery) -> list[Pipeline]:
@@ -59,7 +80,9 @@ def schedule_sweep(sender: Any, **_: Any) -> None:
     """Only now, so that the user's own beat_schedule neither hides ours nor is hidden by it."""
     if cache := getattr(sender.app, "task_cache", None):
         interval, queue = cache.settings.sweep_interval, cache.settings.sweep_queue
-        options = {"expires": interval} | ({"queue": queue} if queue else {})
+        # django-celery-beat reads only the second, and only in whole seconds.
+        options: dict[str, Any] = {"expires": interval, "expire_seconds": ceil(interval)}
+        options |= {"queue": queue} if queue else {}
         entry = {"task": SWEEP_TASK, "schedule": interval, "options": options}
         sender.scheduler.update_from_dict({SWEEP_TASK: entry})
 
@@ -89,11 +112,6 @@ def _is_copy_from_another_app(task: Task) -> bool:
     return any(getattr(twin, "cache", None) is task.cache for twin in twins)
 
 
+# All that importing does to Celery: a worker or beat that lacks its TaskCache says so.
 signals.worker_init.connect(check_at_start)
-signals.worker_init.connect(internals.count_soft_time_limits)
 signals.beat_init.connect(check_at_start)
-signals.beat_init.connect(schedule_sweep)
-signals.before_task_publish.connect(headers.stamp_message, weak=False)
-signals.task_prerun.connect(headers.enter_task, weak=False)
-signals.task_postrun.connect(headers.leave_task, weak=False)
-internals.record_outcomes_with_results()

@@ -14,7 +14,9 @@ from celery.result import AsyncResult, EagerResult
 from celery.utils.imports import symbol_by_name
 
 from cache_middleware.celery import awaiting, internals
+from cache_middleware.celery.arrivals import Arrivals
 from cache_middleware.celery.callers import DirectCaller, EagerCaller, QueuedCaller
+from cache_middleware.celery.dependencies import UNKNOWN
 from cache_middleware.celery.headers import errback_context
 from cache_middleware.celery.messages import keeping_messages
 from cache_middleware.celery.pydantic_tasks import show_models_to_options
@@ -101,6 +103,8 @@ class CachedTask(Task):  # type: ignore[misc]
         return super().start_strategy(app, consumer, **options)
 
     def on_replace(self, sig: Any) -> Any:
+        if has_policy(self) and (readings := self.request.get("cache_readings")):
+            readings.read(UNKNOWN)  # this call leaves no record that its reader could depend on
         with context.changed(mode=self.request.get("cache_mode")):
             return super().on_replace(sig)
 
@@ -125,10 +129,10 @@ class CachedTask(Task):  # type: ignore[misc]
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """What `delay()` with these arguments would get now, and why. It changes nothing."""
         form = as_received(self, args, kwargs) or (args, kwargs)
-        call = Call(*form, Caller(), None, context.current.get().mode, django_locale())
-        pipeline = self._require_pipeline()
+        pipeline, mode = self._require_pipeline(), context.current.get().mode
+        arrivals = django_locale() | self.cache_arrivals.of_options({})
         version = WorkersVersion(pipeline.plan, self.app.task_cache).of({})
-        return explain(pipeline, call._replace(version=version))
+        return explain(pipeline, Call(*form, Caller(), None, mode, arrivals, version=version))
 
     async def acall(self, /, *args: Any, **kwargs: Any) -> Any:
         """`delay(...).get()`, without blocking the event loop."""
@@ -160,20 +164,17 @@ class CachedTask(Task):  # type: ignore[misc]
         return Writes(self.name, self.invalidates, self.run, self.app.task_cache)
 
     @cached_property
+    def cache_arrivals(self) -> Arrivals:
+        return Arrivals(self, self.app.task_cache.settings.ignore_headers)
+
+    @cached_property
     def _task_cache(self) -> "TaskCache | None":
         return getattr(self.app, "task_cache", None)
 
     @cached_property
     def _shortcuts(self) -> Shortcuts | None:
         pipeline, cache = self.cache_pipeline, self._task_cache
-        # A subclass's __call__ may check or change the call before the cache sees it.
-        if (
-            not (pipeline and cache and cache.settings.address)
-            or type(self).__call__ is not CachedTask.__call__
-        ):
-            return None
-        # The app's own class publishes after this one, and may add a tenant or arguments.
-        if super(CachedTask, type(self)).apply_async is not Task.apply_async:
+        if not (pipeline and cache and cache.settings.address) or _may_change_calls(type(self)):
             return None
         shortcuts = Shortcuts(self, pipeline, cache)
         return shortcuts if shortcuts.are_possible else None
@@ -200,7 +201,8 @@ class CachedTask(Task):  # type: ignore[misc]
         caller = (
             EagerCaller(cache, request) if request.is_eager else QueuedCaller(cache, request, self)
         )
-        call = Call(args, kwargs, caller, body, request.get("cache_mode"), django_locale())
+        arrivals = django_locale() | self.cache_arrivals.of_request(request)
+        call = Call(args, kwargs, caller, body, request.get("cache_mode"), arrivals)
         outcome = None
         try:
             result = BLOCKING.complete(pipeline.call(call, BLOCKING))
@@ -218,6 +220,21 @@ class CachedTask(Task):  # type: ignore[misc]
         if self.cache_pipeline is None:
             raise ConfigurationError(f"task {self.name} is not cached: it has no cache= option")
         return self.cache_pipeline
+
+
+def _may_change_calls(task_class: type) -> bool:
+    """Whether a class of the user's sees a call after the caller's side of the cache would have.
+
+    A subclass's `__call__` may check or change it, and the app's own class may add to its message.
+    """
+    classes = task_class.__mro__
+    later = classes[classes.index(CachedTask) + 1 : classes.index(Task)]
+    call = inspect.unwrap(task_class.__call__, stop=_is_not_sentrys)
+    return call is not CachedTask.__call__ or any("apply_async" in vars(each) for each in later)
+
+
+def _is_not_sentrys(function: Callable[..., Any]) -> bool:
+    return not getattr(function, "__globals__", {}).get("__name__", "").startswith("sentry_sdk.")
 
 
 def _check_function(plan: Plan) -> None:

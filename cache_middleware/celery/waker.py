@@ -2,24 +2,25 @@
 
 import threading
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from celery import bootsteps, signals
 
-from cache_middleware.celery.results import Answer, ResultWriter
+from cache_middleware.celery.results import ResultWriter
+from cache_middleware.celery.serving import serve
 from cache_middleware.celery.startup import checked_pipelines
 from cache_middleware.celery.versions import Announcer
 from cache_middleware.celery.waiting import LOOK_AGAIN_AFTER, ParkedCalls
-from cache_middleware.core.errors import warn_once
-from cache_middleware.store import values
-from cache_middleware.store.flights import Flight, count_served, peek
+from cache_middleware.core.errors import CacheUnavailableError, warn_once
+from cache_middleware.store.flights import Flight
+from cache_middleware.store.store import new_token
 
 if TYPE_CHECKING:
     from cache_middleware.celery.cache import TaskCache
 
 _ANNOUNCE_INTERVAL = 2.0
-_FOLLOWERS_PER_BATCH = 100
-_BYTES_PER_BATCH = 512 * 1024
 
 
 class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -35,7 +36,7 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
         super().__init__(worker, **options)
         self._cache: TaskCache = worker.app.task_cache
         self._stopped, self._serving = threading.Event(), threading.Lock()
-        self._announced_at = 0.0
+        self._id, self._announced_at = new_token(), 0.0
         # Not in the thread: a child forked while it held a cached_property's lock would hang.
         self._parked, self._backend_server = self._cache.parked_calls, self._cache.backend_server
         # Before any task runs, and before the fork, so that every child has the same versions.
@@ -44,6 +45,9 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def start(self, worker: Any) -> None:
         self._announce()
+        if self._parked:  # callers park only while a worker is known to be there
+            with suppress(CacheUnavailableError):
+                self._parked.claim(self._id)
         signals.worker_shutdown.connect(self._finish, sender=worker)
         threading.Thread(target=self._run, name="cache-waker", daemon=True).start()
         for layer in filter(None, (each.semantic for each in self._pipelines)):
@@ -58,9 +62,14 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
         An autoscaler sees only the queues, and the next release may not know the parked calls.
         """
         self._stopped.set()
-        if self._parked:
-            with self._serving:
-                self._serve_due(self._parked)
+        if (parked := self._parked) is None:
+            return
+        with self._serving, suppress(CacheUnavailableError):
+            has_successor = parked.leave(self._id)
+            for flights in parked.flights():
+                self._serve(parked, [(flight, True) for flight in flights])
+                if not has_successor:  # a leader that is still running is no worker's
+                    parked.release(flights)
 
     def _run(self) -> None:
         parked = self._parked
@@ -68,7 +77,7 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
             if time.monotonic() > self._announced_at + _ANNOUNCE_INTERVAL:
                 self._announce()
             with self._serving:
-                has_served = parked and self._serve_due(parked)
+                has_served = parked and not self._stopped.is_set() and self._serve_due(parked)
             if not has_served:
                 self._stopped.wait(LOOK_AGAIN_AFTER)
 
@@ -78,35 +87,17 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def _serve_due(self, parked: ParkedCalls) -> bool:
         try:
-            for flight, has_plain in parked.await_due():
-                self._serve(parked, flight, has_plain)
+            self._serve(parked, parked.await_due(self._id))
         except Exception as error:  # this thread must outlive anything
             warn_once(f"Followers wait until the broker is back: {type(error).__name__}.")
             return False
         return True
 
-    def _serve(self, parked: ParkedCalls, flight: Flight, has_plain: bool) -> None:
-        """Whatever goes wrong, a follower that goes through its queue again is still right."""
-        try:
-            [found] = peek(self._cache.store, [(flight, has_plain)])
-            if isinstance(found, Flight):
-                return
-            is_known = flight.key.task in {each.plan.task for each in self._pipelines}
-            if found and is_known and (loaded := values.load(self._cache.store, flight.key, found)):
-                self._answer(parked, flight, Answer(loaded.value, found.outcome, loaded.size))
-        except Exception as error:
-            warn_once(f"Followers of {flight.key.task} are queued again: {type(error).__name__}.")
-        parked.release(flight)
-
-    def _answer(self, parked: ParkedCalls, flight: Flight, answer: Answer) -> None:
-        from celery.worker.state import revoked  # callers need not import the worker
-
-        writer = ResultWriter(self._cache.app.tasks[flight.key.task], self._backend_server)
-        most = max(1, min(_FOLLOWERS_PER_BATCH, _BYTES_PER_BATCH // answer.size))
-        _, ids = parked.dismiss(flight, [], [], most)
-        while ids:
-            answered = [id for id in ids if id not in revoked]
-            writer.write_awaited(answer, answered)
-            served, ids = parked.dismiss(flight, answered, list({*ids} - {*answered}), most)
-            if served:
-                count_served(self._cache.store, [(flight, served)])
+    def _serve(self, parked: ParkedCalls, flights: Sequence[tuple[Flight, bool]]) -> None:
+        if flights:
+            tasks = {flight.key.task for flight, has_plain in flights if has_plain}
+            writers = {
+                name: ResultWriter(self._cache.app.tasks[name], self._backend_server)
+                for name in tasks & {each.plan.task for each in self._pipelines}
+            }
+            serve(self._cache.store, parked, flights, writers.get)

@@ -1,5 +1,6 @@
 """What travels with a call: its tenant, its user, its session and how it may use the cache."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
@@ -27,6 +28,10 @@ current: ContextVar[CallContext] = ContextVar("cache_middleware", default=CallCo
 
 # The ids of the running call's span, which its flight and entry keep for others to link to.
 span: ContextVar[str | None] = ContextVar("cache_middleware_span", default=None)
+
+
+# Called as a block begins, until it returns True: it sets up whatever carries contexts elsewhere.
+set_up_carrier: Callable[[], bool] | None = None
 
 
 def tenant(name: str) -> AbstractContextManager[None]:
@@ -73,6 +78,9 @@ class _Change:
         self._fields = fields
 
     def __enter__(self) -> None:
+        global set_up_carrier
+        if (set_up := set_up_carrier) and set_up():
+            set_up_carrier = None
         if hasattr(self, "_token"):
             raise RuntimeError("this block has been entered before: make a new one for each `with`")
         self._before = current.get()

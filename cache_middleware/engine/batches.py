@@ -13,7 +13,7 @@ from functools import partial
 from inspect import BoundArguments
 from typing import Any, NamedTuple
 
-from cache_middleware.core import context
+from cache_middleware.core import context, pauses
 from cache_middleware.core.codec import DecodingError, EncodingError
 from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.core.outcomes import Outcome, Uncached
@@ -135,9 +135,9 @@ class _Batch:
             return Uncached("unavailable", str(error))
 
     async def answer(self, driver: Driver) -> Result:
-        caller, max_wait = self._call.caller, self._pipeline.host.settings.max_wait
+        max_wait = self._pipeline.host.settings.max_wait
         pending: dict[_Name, Ticket | None] = dict.fromkeys(self._item_of.keys() - self._values)
-        deadline = time.monotonic() + (0 if would_block_loop(driver) else caller.patience(max_wait))
+        deadline = time.monotonic() + (0 if would_block_loop(driver) else max_wait)
         while pending and not self._errors:
             turn = await driver.work(self._look, pending, time.monotonic() >= deadline)
             pending = {name: flight.ticket for name, flight in turn.followed.items()}
@@ -148,7 +148,8 @@ class _Batch:
                 flight = next(iter(turn.followed.values()))
                 if await driver.work(self._park, flight):
                     return Result(None, parked_on=flight)
-                await driver.wait(self._store, flight, deadline - time.monotonic())
+                with pauses.time_limit.get():
+                    await driver.wait(self._store, flight, deadline - time.monotonic())
         if self._stale:
             await self._pipeline.renew(self._with_items(self._stale), driver)
         if self._errors and self._plan.policy.stale_if_error and not self._call.mode:

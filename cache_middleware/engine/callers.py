@@ -27,10 +27,6 @@ class Caller:
         """Send the call away, to be made again with the flight's ticket. Whether that worked."""
         return False
 
-    def patience(self, max_wait: float) -> float:
-        """How long it may wait for a leader in place."""
-        return max_wait
-
     def before_run(self, flight: Flight) -> None:
         """Called before this call runs as the leader. What it raises is the run's error."""
 

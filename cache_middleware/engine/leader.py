@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from cache_middleware.core import context
+from cache_middleware.core import context, pauses
 from cache_middleware.core.outcomes import Outcome, Uncached
 from cache_middleware.core.reasons import warn_uncached
 from cache_middleware.engine.admission import Admitted, admit, own_audience
@@ -45,9 +45,10 @@ class Leader:
 
     async def lead(self, driver: Driver) -> Result:
         try:
-            is_semantic = isinstance(self._plan.policy, Semantic)
-            if is_semantic and (match := await driver.work(self._match)):
-                return match
+            if isinstance(self._plan.policy, Semantic):
+                with pauses.time_limit.get():
+                    if match := await driver.work(self._match):
+                        return match
             started = time.perf_counter()
             run = Run(self._plan.task, self._host, is_cached=True)
             with context.leading(self._lease.serial), run:

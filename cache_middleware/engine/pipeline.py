@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
-from cache_middleware.core import context
+from cache_middleware.core import context, pauses
 from cache_middleware.core.codec import DecodingError
 from cache_middleware.core.errors import CacheUnavailableError, warn_once
 from cache_middleware.core.outcomes import Outcome, Uncached
@@ -106,7 +106,8 @@ class Pipeline:
             return await self.run_uncached(call, driver, admitted)
 
         try:
-            found = await self._find(call, driver, admitted)
+            with pauses.time_limit.get():
+                found = await self._find(call, driver, admitted)
         except CacheUnavailableError as error:
             found = Uncached("unavailable", str(error))
         match found:
@@ -166,7 +167,7 @@ class Pipeline:
                         return Result(None, key=key, parked_on=found)
                     if would_block_loop(driver):
                         return Uncached("event_loop")
-                    deadline = deadline or time.monotonic() + caller.patience(settings.max_wait)
+                    deadline = deadline or time.monotonic() + settings.max_wait
                     # A leader in back-off needs a slot, and this call may hold the last one.
                     if found.is_backing_off or (left := deadline - time.monotonic()) <= 0:
                         return Uncached("gave_up_waiting")

@@ -27,7 +27,7 @@ _OF_THE_HOST = re.compile(
 # In the environment only: a Django setting TERM is no terminal.
 _OF_THE_SHELL = re.compile(
     r"_|PATH|PYTHONPATH|VIRTUAL_ENV|HOME|(OLD)?PWD|USER|LOGNAME|SHELL|SHLVL|TERM|TE?MP(DIR)?|PORT"
-    r"|_MP_FORK_.+"
+    r"|_MP_FORK_.+|CELERY_LOG_.+"
 )
 # The SDKs read these themselves, so the user's code need not name them.
 _PROVIDER_ENDPOINT = re.compile(

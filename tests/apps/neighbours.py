@@ -1,12 +1,53 @@
-"""A task that says which tenant it ran for."""
+"""Tasks that say whom they ran for, under the library that TEST_NEIGHBOUR names, if any."""
+
+import os
 
 from cache_middleware import Exact, TaskCache
-from tests.support.app import make_app, record_run
+from cache_middleware.core import context
+from tests.neighbours.libraries import LIBRARIES
+from tests.support.app import hold, make_app, record_run
+
+if library := os.environ.get("TEST_NEIGHBOUR"):
+    LIBRARIES[library]()
 
 app = make_app()
 cache = TaskCache(app)
 
 
+def see(label):
+    who = [cache.tenant(), context.current.get().user]
+    return [*who, record_run([label, *who])]
+
+
 @app.task(cache=Exact())
 def whose(label):
-    return [cache.tenant(), record_run(label)]
+    return see(label)
+
+
+@app.task(cache=Exact())
+def held(label):
+    seen = see(label)
+    hold(label)
+    return seen
+
+
+@app.task(cache=Exact(), bind=True)
+def retrying(self, label):
+    if not self.request.retries:
+        raise self.retry(countdown=0)
+    return see(label)
+
+
+@app.task(cache=Exact())
+def failing(label):
+    raise LookupError(label)
+
+
+@app.task
+def parent(label):
+    return [whose(label), whose.delay(f"{label}, queued").id]
+
+
+@app.task(cache=Exact(), bind=True)
+def own_header(self, label):
+    return [self.request.get("plan") or (self.request.headers or {}).get("plan"), record_run(label)]

@@ -12,6 +12,7 @@ from tests.flights.stage import APP, PATIENCE, value, values
 from worker.local import wait_until
 
 SETTINGS = {"accept_content": ["json", "msgpack"], "task_track_started": True}
+SETTINGS["task_cache_ignore_headers"] = ["own", "leaders", "batch"]
 pytestmark = pytest.mark.deployment(APP, workers=2, settings=SETTINGS, shared=True)
 
 
@@ -169,8 +170,8 @@ def test_a_follower_keeps_its_own_serializer(stage):
 
 
 def test_woken_followers_return_to_the_queue_and_priority_that_they_had(stage, way):
-    stage.lead(stage.stored, "x", "ignore")
     stage.app.control.add_consumer("side", reply=True, limit=2, timeout=PATIENCE)
+    stage.lead(stage.stored, "x", "ignore", queue="side")
     stage.follow(stage.stored, "x", "ignore", way=way, queue="side", priority=6)
     stage.app.control.cancel_consumer("side", reply=True, limit=2, timeout=PATIENCE)
     value(stage.echo.delay("ends the pop that was under way"))
@@ -239,6 +240,8 @@ def test_nothing_waits_and_nothing_is_kept_after_a_flight_without_an_entry(stage
 
     assert values(followers) == ["x 1"] * 3
     with stage.server.client(0) as broker:
-        wait_until(lambda: not broker.keys("*:waiting:*"), PATIENCE)
+        brief = {*broker.keys("*:waiting:receipt:*"), *broker.keys("*:waiting:workers")}
+        assert all(broker.ttl(key) > 0 for key in brief)
+        wait_until(lambda: set(broker.keys("*:waiting:*")) <= brief, PATIENCE)
     wait_until(lambda: stage.cache.stats("acme").bytes == 0, PATIENCE)
     assert value(stage.unstored.delay("x")) == "x 2"

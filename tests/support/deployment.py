@@ -118,13 +118,14 @@ class Deployment:
         return mock.patch.dict(os.environ, self.env)
 
     def reset(self):
-        """Forget runs, gates, results and entries, but keep the queues' bindings."""
+        """Forget runs, gates, results and entries, but not the queues' bindings and workers."""
         (self.folder / "runs").write_text("")
         for gate in self.folder.glob("*.open"):
             gate.unlink()
         with self.server.client(0) as broker, self.server.client(1) as backend:
             backend.flushdb()
-            if keys := [key for key in broker.scan_iter() if not key.startswith(b"_kombu")]:
+            kept = (b"_kombu", b":waiting:workers")
+            if keys := [key for key in broker.scan_iter() if not any(k in key for k in kept)]:
                 broker.delete(*keys)
         if self.cache_server is not self.server:
             self.cache_server.flush()

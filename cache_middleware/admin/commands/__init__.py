@@ -11,6 +11,7 @@ _EX_UNAVAILABLE = 69  # as Celery's own commands exit when a server is down
 _MODULES = {
     "stats": "reading",
     "flights": "reading",
+    "waiting": "waiting",
     "matches": "reading",
     "explain": "reading",
     "invalidate": "changing",

@@ -1,10 +1,12 @@
--- Stores one result for many calls, as Celery's Redis backend would for each.
--- KEYS[1]: the prefix of result keys.  ARGV[2], ARGV[3]: the result before and after its task id.
--- args: ids, expiry.
+-- Stores results for many calls, as Celery's Redis backend would for each. It is safe to send twice.
+-- KEYS[1]: the prefix of result keys.
+-- args: expiry; results, each {the text before its task id, the text after it, the ids}.
 
 local args = cmsgpack.unpack(ARGV[1])
-for _, id in ipairs(args.ids) do
-  local key, payload = KEYS[1] .. id, ARGV[2] .. id .. ARGV[3]
-  redis.call('SET', key, payload, unpack(args.expiry))
-  redis.call('PUBLISH', key, payload)
+for _, result in ipairs(args.results) do
+  for _, id in ipairs(result[3]) do
+    local key, payload = KEYS[1] .. id, result[1] .. id .. result[2]
+    redis.call('SET', key, payload, unpack(args.expiry))
+    redis.call('PUBLISH', key, payload)
+  end
 end

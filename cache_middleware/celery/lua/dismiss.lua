@@ -1,12 +1,18 @@
 -- uses: celery/parked_calls
--- Lets go of the plain followers that have their result, and picks the next ones.
--- args: flight; answered; withdrawn, to send through the queue instead; most.
--- Reply: how many of the answered were still waiting, and the next tickets.
+-- Lets go of the calls that have their result, and picks the plain followers to answer next.
+-- args: flights, each {name, answered tickets, tickets to send through the queue instead};
+--   most, to pick in all.
+-- Reply: for each flight, how many of the answered were still waiting, and the next tickets.
 
-local dismissed = 0
-if #args.answered > 0 then
-  call('SREM', plain, unpack(args.answered))
-  dismissed = call('HDEL', calls, unpack(args.answered))
+local replies, room = {}, args.most
+for index, flight in ipairs(args.flights) do
+  local id = redis.sha1hex(flight[1])
+  local plain = prefix .. id .. ':plain'
+  local dismissed = remove(id, flight[2])
+  if #flight[3] > 0 then call('SREM', plain, unpack(flight[3])) end
+  local picked = room > 0 and call('SRANDMEMBER', plain, room) or {}
+  room = room - #picked
+  forget_if_empty(flight[1])
+  replies[index] = {dismissed, picked}
 end
-if #args.withdrawn > 0 then call('SREM', plain, unpack(args.withdrawn)) end
-return {dismissed, call('SRANDMEMBER', plain, args.most)}
+return replies
