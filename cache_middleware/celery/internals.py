@@ -116,7 +116,7 @@ def dumped_arguments(
     task: Task, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[Sequence[Any], dict[str, Any]]:
     """A `pydantic=True` task sends its models as dicts."""
-    dump = task._dump_pydantic_arguments
+    dump = getattr(task, "_dump_pydantic_arguments", None)  # older Celery sends no models
     return dump(args, kwargs) if dump else (args, kwargs)
 
 

@@ -51,7 +51,9 @@ class ResultWriter:
         is_stock = type(backend) in (RedisBackend, SentinelBackend) and backend is task.app.backend
         self.server = server if is_stock and not task.app.conf.result_extended else None
         self.can_copy = bool(
-            self.server and backend.serializer in USUAL_SERIALIZERS and not backend.compression
+            self.server
+            and backend.serializer in USUAL_SERIALIZERS
+            and not getattr(backend, "compression", None)
         )
         self.expiry = ("EX", backend.expires) if self.server and backend.expires else ()
         self._key_prefix = backend.get_key_for_task("-")[:-1] if self.server else b""

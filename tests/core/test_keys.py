@@ -20,6 +20,7 @@ from cache_middleware.core import codec
 from cache_middleware.keys.binding import Parameters
 from cache_middleware.keys.digests import digest
 from tests.core.values import picture, seeded, values
+from tests.support.celery_versions import needs_celery
 
 pytestmark = pytest.mark.usefixtures("acme")
 
@@ -182,6 +183,7 @@ def test_a_sentinel_default_does_not_stop_caching(app, runs):
     assert len(runs) == 2
 
 
+@needs_celery(5, 7, reason="way to send a model")
 def test_a_pydantic_task_hits_and_is_invalidated_in_both_forms(app, runs):
     @app.task(cache=Exact(), pydantic=True)
     def search(query: Query):

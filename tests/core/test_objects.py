@@ -25,6 +25,7 @@ from cache_middleware.core import codec
 from cache_middleware.core.codec import DecodingError, EncodingError
 from cache_middleware.keys.digests import digest
 from tests.core.values import picture
+from tests.support.celery_versions import needs_celery
 from worker.provider import StandInProvider
 
 T = TypeVar("T")
@@ -393,6 +394,7 @@ def test_chat_key_keeps_an_id_that_means_something(chat):
 
 @pytest.mark.skipif(celery.VERSION < (5, 5), reason="pydantic= came with Celery 5.5")
 @pytest.mark.parametrize("bind", [False, True])
+@needs_celery(5, 5, reason="pydantic=True")
 def test_with_pydantic_the_options_see_what_the_body_sees(app, acme, runs, bind):
     seen = []
     policy = Exact(
