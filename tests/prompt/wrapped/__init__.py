@@ -1,0 +1,1 @@
+"""`cache.wrap` in front of the real SDKs."""
