@@ -26,6 +26,7 @@ class Answer(NamedTuple):
     value: Any
     size: int  # as stored
     outcome: Outcome
+    span: str | None = None  # of the run that made it
 
 
 class Payload(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from cache_middleware.celery.results import Answer, ResultWriter
 from cache_middleware.celery.waiting import ParkedCalls
 from cache_middleware.core.errors import warn_once
+from cache_middleware.engine.tracing import report_shared
 from cache_middleware.store import upkeep, values
 from cache_middleware.store.flights import Flight, count_served, peek
 from cache_middleware.store.store import Store
@@ -42,7 +43,7 @@ def serve(
             if not (isinstance(stored, Stored) and (writer := writer_for(flight.key.task))):
                 continue
             if loaded := values.load(store, flight.key, stored):
-                answer = Answer(loaded.value, loaded.size, stored.outcome)
+                answer = Answer(loaded.value, loaded.size, stored.outcome, stored.span)
                 answers.setdefault(writer, {})[flight] = answer
         for writer, its_answers in answers.items():
             _answer(store, parked, writer, its_answers, revoked.__contains__)
@@ -71,4 +72,6 @@ def _answer(
             withdrawn = [id for id in ids if is_revoked(id)]  # a worker ends these as REVOKED
             done[flight] = [id for id in ids if id not in withdrawn], withdrawn
         writer.write_awaited([(answers[flight], ids) for flight, (ids, _) in done.items() if ids])
+        for flight, (ids, _) in done.items():
+            report_shared(flight.key.task, parked.headers(flight, ids), answers[flight].span)
     count_served(store, list(served.items()))

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha1
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from redis.exceptions import ResponseError
 
@@ -162,6 +162,12 @@ class ParkedCalls:
                     for ticket, queue in large.items():
                         if message := client.lindex(self._message_key(ticket.decode()), 0):
                             yield ParkedCall(flight, ticket.decode(), queue.decode(), message)
+
+    def headers(self, flight: Flight, tickets: Sequence[str]) -> Iterator[dict[str, Any]]:
+        """Of each call's message. Those of a large one are not worth fetching, and are empty."""
+        key = self._prefix + sha1(_name(flight).encode()).hexdigest()
+        for saved in self._server.call("HMGET", key, *tickets) if tickets else ():
+            yield json.loads(saved.partition(b"\0")[2])["headers"] if saved else {}
 
     def counts(self) -> dict[str, int]:
         """How many calls wait, by the queue that they came by."""

@@ -6,13 +6,14 @@ of ours and of the user's code, and nothing of a call's data.
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
 
 from cache_middleware.core import context
 from cache_middleware.core.errors import is_interruption, warn_once
+from cache_middleware.core.outcomes import Outcome
 from cache_middleware.engine.callers import Call
 from cache_middleware.engine.results import Result
 
@@ -23,7 +24,7 @@ _MAX_LINKS = 128  # the SDK's default limit
 
 def observe(task: str, call: Call) -> Callable[[Result | None], None] | None:
     """The `Observer` that every cache starts with."""
-    if (tracer := current_tracer()) is None:
+    if (tracer := _current_tracer()) is None:
         return None
     if call.body is None:  # it may only be passed on to a worker, whose span is then the call's
         return partial(_report_if_answered, tracer, task, call, time.time_ns())
@@ -44,11 +45,27 @@ def observe(task: str, call: Call) -> Callable[[Result | None], None] | None:
     return None
 
 
-def current_tracer() -> Any:
+def _current_tracer() -> Any:
     """None unless this process traces."""
     # A module is listed while it is still being imported, perhaps by another thread.
     get_provider = getattr(sys.modules.get(_API), "get_tracer_provider", None)
     return get_provider and _tracer_of(get_provider())
+
+
+def report_shared(task: str, headers: Iterable[Mapping[str, Any]], leader: str | None) -> None:
+    """A span for each follower that is answered from afar, in the trace that its message names.
+
+    `headers` is read only if this process traces.
+    """
+    if tracer := _current_tracer():
+        with _never_failing():
+            from opentelemetry.propagate import extract
+
+            for each in headers:
+                span = _start(tracer, task, "caller", context=extract(each))
+                span.set_attribute("cache.outcome", Outcome.SHARED.value)
+                _link(span, [leader])
+                span.end()
 
 
 @lru_cache(maxsize=4)

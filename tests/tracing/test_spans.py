@@ -196,6 +196,6 @@ def echo(text):
 assert echo("a") == echo("a") == "a"
 assert not [name for name in sys.modules if name.startswith("opentelemetry")]
 import opentelemetry.trace
-assert tracing.current_tracer() is None
+assert tracing.observe("echo", None) is None
 """
     subprocess.run([sys.executable, "-c", program], check=True)

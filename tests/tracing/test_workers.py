@@ -58,6 +58,13 @@ def test_spans_nest_and_link_wherever_a_call_is_answered(traced_by, deployment):
     ) == [
         (f"failure > {ATTEMPT}", "worker", "miss", None, []),  # a retry is no failure
         (f"failure > {ATTEMPT} > {ATTEMPT}", "worker", "miss", "KeyError", []),
+        (
+            "follower at the caller > apply_async/answer > cache answer",
+            "caller",
+            "shared",
+            None,
+            [LEADER],
+        ),
         ("follower at the caller > cache answer", "caller", "waiting", None, [LEADER]),
         (f"follower in a worker > {IN_A_WORKER}", "worker", "shared", None, [LEADER]),
         (f"follower in a worker > {IN_A_WORKER}", "worker", "waiting", None, [LEADER]),
