@@ -18,6 +18,7 @@ class Caller:
     may_lead = True  # one that may not is only told of a miss
     counts_misses = False  # for one that may not lead, and that nobody leads for
     can_retry = False
+    holds_up_loop = False  # an event loop in another thread stands still until it is answered
     id: str | None = None  # the same for every attempt of a queued call
     attempt = 0
     ticket: Ticket | None = None  # of a call that has been parked before

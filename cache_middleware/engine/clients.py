@@ -49,17 +49,17 @@ class ClientCache:
             fetch = (_EmbeddingFetch if http.api is EMBEDDINGS else _Fetch)(http)
             return fetch.answer(BLOCKING.complete(self._call(http, fetch.run)(BLOCKING)))
         stream = _StreamFetch(http, Relay(is_async=False))
-        caller = _Impatient() if would_block_loop(BLOCKING) else None
-        with stream.starting(partial(self._call(http, stream.run, caller), BLOCKING)) as items:
-            return stream.answer(items.get())
+        caller = _CallerOnLoop() if would_block_loop(BLOCKING) else None
+        with stream.starting(partial(self._call(http, stream.run, caller), BLOCKING)):
+            return stream.answer(stream.relay.first())
 
     async def call_async(self, http: HttpCall) -> Any:
         if not http.is_stream:
             fetch = (_EmbeddingFetch if http.api is EMBEDDINGS else _Fetch)(http)
             return await fetch.answer(await self._call(http, fetch.run_async)(ASYNCIO))
         stream = _StreamFetch(http, Relay(is_async=True))
-        with stream.starting(partial(self._call(http, stream.run_async), ASYNCIO)) as items:
-            return await stream.answer(await items.get())
+        with stream.starting(partial(self._call(http, stream.run_async), ASYNCIO)):
+            return await stream.answer(await stream.relay.items.get())
 
     def _call(
         self, http: HttpCall, run: Callable[[Any], Any], caller: Caller | None = None
@@ -75,11 +75,8 @@ class ClientCache:
         return partial(pipeline.call, call)
 
 
-class _Impatient(Caller):
-    """It holds up an event loop, on which its leader may be running."""
-
-    def patience(self, max_wait: float) -> float:
-        return 0
+class _CallerOnLoop(Caller):
+    holds_up_loop = True
 
 
 class _Plan(Plan):
@@ -175,24 +172,24 @@ class _EmbeddingFetch(_Fetch):
 
 class _StreamFetch:
     def __init__(self, http: HttpCall, relay: Relay) -> None:
-        self._http, self._relay = http, relay
+        self._http, self.relay = http, relay
 
     @contextmanager
-    def starting(self, call: Callable[[], Any]) -> Iterator[Any]:
+    def starting(self, call: Callable[[], Any]) -> Iterator[None]:
         """A cached body that leaves the stream unfinished has read what no entry holds."""
         if reader := running.get():
-            self._relay.on_end = reader.begin_reading()
-        self._relay.start(call)
+            self.relay.on_end = reader.begin_reading()
+        self.relay.start(call)
         try:
-            yield self._relay.items
+            yield
         except BaseException:
-            self._relay.close()
+            self.relay.close()
             raise
 
     def answer(self, first: Any) -> Any:
         if isinstance(first, Result):
             return self._http.replay(first.unwrap())
-        return self._http.answer(self._relay.response(self._http.httpx, first))
+        return self._http.answer(self.relay.response(self._http.httpx, first))
 
     def run(self, messages: Any) -> Reply:
         exchange = self._http.exchange(self._http.request)
@@ -214,7 +211,7 @@ class _StreamFetch:
     def _recording(
         self, response: Any, exchange: Exchange
     ) -> Iterator[tuple[Recording, Callable[[bytes], None]]]:
-        relay = self._relay if self._relay.is_own_run() else Relay(is_async=False)
+        relay = self.relay if self.relay.is_own_run() else Relay(is_async=False)
         recording = Recording(self._http.request.get("n") or 1, exchange.observe)
         relay.put(response)
         try:

@@ -165,7 +165,7 @@ class Pipeline:
                 case Flight():
                     if await driver.work(caller.park, found):
                         return Result(None, key=key, parked_on=found)
-                    if would_block_loop(driver):
+                    if would_block_loop(driver) or caller.holds_up_loop:
                         return Uncached("event_loop")
                     deadline = deadline or time.monotonic() + settings.max_wait
                     # A leader in back-off needs a slot, and this call may hold the last one.

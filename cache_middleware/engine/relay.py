@@ -6,10 +6,12 @@ The engine runs a body to its end, so the call runs beside its caller, in a thre
 import asyncio
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import ExitStack
 from functools import lru_cache
 from queue import SimpleQueue
 from typing import Any
 
+from cache_middleware.core import pauses
 from cache_middleware.engine.drivers import ASYNCIO, BLOCKING
 from cache_middleware.engine.results import Result
 
@@ -36,6 +38,16 @@ class Relay:
 
     def start(self, call: Callable[[], Coroutine[Any, Any, Result]]) -> None:
         (ASYNCIO if self._is_async else BLOCKING).start(self._run(call))
+
+    def first(self) -> Any:
+        """Blocks for the head or the result. The caller's time limit pauses as the call asks."""
+        with ExitStack() as pause:
+            while type(item := self.items.get()) is bool:
+                if item:
+                    pause.enter_context(pauses.time_limit.get())
+                else:
+                    pause.close()
+        return item
 
     def is_own_run(self) -> bool:
         """False in the run that renews a stale entry, which has no caller."""
@@ -65,6 +77,8 @@ class Relay:
 
     async def _run(self, call: Callable[[], Coroutine[Any, Any, Result]]) -> None:
         self._runner = self._current()
+        if not self._is_async:
+            pauses.time_limit.set(_CallersLimit(self))
         try:
             result = await call()
         except BaseException as error:
@@ -77,13 +91,27 @@ class Relay:
         return asyncio.current_task() if self._is_async else threading.current_thread()
 
 
+class _CallersLimit:
+    """Only the caller's own thread can pause its time limit, so the relay tells it when."""
+
+    def __init__(self, relay: Relay) -> None:
+        self._items = relay.items
+
+    def __enter__(self) -> None:
+        self._items.put_nowait(True)
+
+    def __exit__(self, *_: object) -> None:
+        self._items.put_nowait(False)
+
+
 class _Stream:
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
 
     def __iter__(self) -> Iterator[bytes]:
         while not isinstance(item := self._relay.items.get(), Result):
-            yield item
+            if type(item) is bytes:
+                yield item
         yield from self._ending()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:

@@ -1,5 +1,8 @@
 import asyncio
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import copy_context
 
 import openai
 import pytest
@@ -7,6 +10,7 @@ import pytest
 from cache_middleware import (
     Exact,
 )
+from cache_middleware.core import pauses
 from cache_middleware.prompt.events import Recording
 from tests.prompt.wrapped.calls import (
     QUESTION,
@@ -97,3 +101,22 @@ def test_a_function_that_leaves_a_stream_unfinished_is_not_stored(cache, gpt, pr
     job()
     provider.stream_gate.set()
     assert job.explain().outcome == "miss"
+
+
+def test_a_follower_pauses_its_time_limit_in_its_own_thread(gpt, provider):
+    paused_in = []
+
+    @contextmanager
+    def limit():
+        paused_in.append(threading.current_thread())
+        provider.stream_gate.set()
+        yield
+
+    def follow():
+        pauses.time_limit.set(limit())
+        return list(gpt.responses.create(**responses(stream=True)))
+
+    provider.stream_gate.clear()
+    leader = gpt.responses.create(**responses(stream=True))
+    assert copy_context().run(follow) == list(leader)
+    assert paused_in == [threading.current_thread()]
