@@ -22,14 +22,16 @@ _KEYS_PER_READ = 500
 Meta = dict[str, Any]
 
 
-async def call(task: Task, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """`delay().get()`."""
+async def send(
+    task: Task, args: Sequence[Any], kwargs: dict[str, Any], **options: Any
+) -> AsyncResult:
+    """`apply_async`, for a result that `wait` will read."""
 
-    def send() -> AsyncResult:
+    def publish() -> AsyncResult:
         internals.subscribe_only_on_demand(task.backend)
-        return task.delay(*args, **kwargs)
+        return task.apply_async(args, kwargs, **options)
 
-    return await wait(await ASYNCIO.work(send), None, propagate=True)
+    return await ASYNCIO.work(publish)
 
 
 async def wait(result: AsyncResult | ResultSet, timeout: float | None, propagate: bool) -> Any:

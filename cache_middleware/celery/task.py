@@ -136,7 +136,7 @@ class CachedTask(Task):  # type: ignore[misc]
 
     async def acall(self, /, *args: Any, **kwargs: Any) -> Any:
         """`delay(...).get()`, without blocking the event loop."""
-        return await awaiting.call(self, args, kwargs)
+        return await awaiting.wait(await awaiting.send(self, args, kwargs), None, propagate=True)
 
     ainvalidate, aexplain = awaitable(invalidate), awaitable(explain)
 

@@ -20,6 +20,7 @@ _MODULES = {
     "sweep": "changing",
     "disable": "changing",
     "enable": "changing",
+    "warm": "warm",
     "calibrate": "calibrate",
     "doctor": "doctor",
     "flower": "..flower.command",  # it lives with the page, which is built on this package
