@@ -1,6 +1,6 @@
 """Reads what is going on: calls by the minute, recent calls, flights and the last sweep.
 
-The formats are in lua/counters.lua and flight/lua/leases.lua. Times are the server's, in seconds.
+The formats are in lua/counters.lua and lua/leases.lua. Times are the server's, in seconds.
 """
 
 import json
@@ -11,7 +11,10 @@ import msgpack
 
 from cache_middleware.store.batches import read_each
 from cache_middleware.store.keyspace import Namespace
+from cache_middleware.store.scripts import Script
 from cache_middleware.store.store import Store
+
+_TIME = Script("store/time", when_full=True)
 
 OUTCOMES = ("hit", "semantic_hit", "shared", "miss", "uncached")
 MINUTES = 60
@@ -55,9 +58,8 @@ class Sweep(NamedTuple):
 
 
 def server_time(store: Store) -> float:
-    with store.server.client() as client:
-        seconds, micros = client.time()
-    return float(seconds + micros / 1e6)
+    milliseconds: int = store.server.run(_TIME, store.keyspace.fleet, {}, ignore_breaker=True)
+    return milliseconds / 1000
 
 
 def read_pulses(store: Store, namespaces: Iterable[Namespace], now: float) -> Iterator[Pulse]:

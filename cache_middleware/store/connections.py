@@ -20,6 +20,7 @@ from redis import ConnectionPool, Redis, exceptions
 from redis.connection import DefaultParser
 
 from cache_middleware.core.errors import CacheUnavailableError, is_interruption
+from cache_middleware.store.status import Status
 
 DEFAULT_SIZE = 50
 READ_SIZE = 64 * 1024
@@ -141,6 +142,7 @@ class Pool:
         # Held here too: the garbage collector clears a weak reference that only garbage holds.
         self.reference = weakref.ref(self)
         self.generation = 0
+        self.status = Status()
         self.waiters: deque[Future[Connection]] = deque()
         self._size = self._unused = options.get("max_connections") or DEFAULT_SIZE
         self._idle: deque[Connection] = deque()  # those with a socket are on the right

@@ -1,6 +1,7 @@
 """One Redis, Sentinel group or Cluster, behind short timeouts and a breaker."""
 
 import asyncio
+import os
 import sys
 import time
 from collections import defaultdict
@@ -10,7 +11,6 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from weakref import WeakValueDictionary
 
-import hiredis
 import msgpack
 from redis import exceptions
 
@@ -20,9 +20,10 @@ from cache_middleware.store.address import Address
 from cache_middleware.store.breaker import Breaker
 from cache_middleware.store.channel import Channel, LateReply
 from cache_middleware.store.connections import READ_SIZE, Pool
-from cache_middleware.store.exchange import Command, Exchange
+from cache_middleware.store.exchange import Command, Exchange, pack
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.sentinel import TRUSTED_FOR
+from cache_middleware.store.status import Status
 from cache_middleware.store.topology import REDIRECTS, Topology
 
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
@@ -80,12 +81,7 @@ class Server:
     ) -> Any:
         """The script gets `key` as KEYS[1], `args` packed as ARGV[1], and then the blobs."""
         command = _script_command(script, key, args, *blobs)
-        try:
-            return self.call(*command, ignore_breaker=ignore_breaker, then=then)
-        except CacheUnavailableError as error:
-            if not isinstance(error.__cause__, exceptions.NoScriptError):
-                raise
-        return self.call(*_with_source(script, command), ignore_breaker=ignore_breaker, then=then)
+        return self.call(*command, ignore_breaker=ignore_breaker, then=then)
 
     async def arun(
         self,
@@ -102,7 +98,9 @@ class Server:
         self.breaker.check()
         if _CAN_WATCH_SOCKETS and sum(map(len, blobs)) <= READ_SIZE:
             pool = self._topology.known_pool(key) or await self._find_pool(key)
-            packed = hiredis.pack_command(_script_command(script, key, args, *blobs))
+            if script.needs_facts and pool.status.is_old:
+                await asyncio.wrap_future(self._threads.submit(self.status, key))
+            packed = pack(_script_command(script, key, args, *blobs), pool.status.facts)
             reply = await self._channel(pool).ask(packed, if_cancelled)
             if not isinstance(reply, Exception):
                 return reply
@@ -125,8 +123,7 @@ class Server:
             self.breaker.check()
         replies: list[Any] = []
         for commands in _batches(_script_command(*call) for call in calls):
-            scripts = [call[0] for call in calls[len(replies) : len(replies) + len(commands)]]
-            replies += self._run_batch(scripts, commands)
+            replies += self._ask_shards(commands)
         for call, reply in zip(calls, replies, strict=True):
             if isinstance(reply, Exception):
                 raise self._failure(reply, call[1]) from reply
@@ -154,6 +151,22 @@ class Server:
         except _FAILURES as error:
             raise self._failure(error, key) from error
         return [*reply, *values] if values else reply
+
+    def status(self, key: str | bytes, *, writing: int = 0, anew: bool = False) -> Status:
+        """Of the server that holds a key, to which the caller may be `writing` so many bytes."""
+        self.breaker.check()
+        try:
+            pool = self._topology.pool(key)
+            pool.status.plan_write(writing)
+            if anew or pool.status.is_old:
+                with Exchange(pool) as exchange:
+                    exchange.read_status(os.fsdecode(key))
+        except _FAILURES as error:
+            raise self._failure(error, key) from error
+        return pool.status
+
+    def sha_of(self, script: Script, key: str) -> bytes:
+        return script.compiled(self.status(key).facts).sha
 
     def everywhere(self, invalidate: Callable[[], int]) -> int:
         """Run an invalidation so that no process can miss it, and return the sum of its counts.
@@ -186,16 +199,6 @@ class Server:
         if isinstance(reply, Exception):
             raise reply
         return reply
-
-    def _run_batch(self, scripts: list[Script], commands: list[Command]) -> list[Any]:
-        replies = dict(enumerate(self._ask_shards(commands)))
-        while unknown := [i for i, r in replies.items() if isinstance(r, exceptions.NoScriptError)]:
-            # The first call of each script brings its source for those behind it.
-            for index in {scripts[index]: index for index in reversed(unknown)}.values():
-                commands[index] = _with_source(scripts[index], commands[index])
-            again = self._ask_shards([commands[index] for index in unknown])
-            replies.update(zip(unknown, again, strict=True))
-        return list(replies.values())
 
     def _ask_shards(self, commands: list[Command]) -> list[Any]:
         """Every shard gets its commands before any reply is read."""
@@ -256,11 +259,7 @@ def _script_command(
     script: Script, key: str | bytes, args: Mapping[str, Any], *blobs: bytes
 ) -> Command:
     packer = msgpack.Packer(use_bin_type=False, unicode_errors="replace", buf_size=512)
-    return ("EVALSHA", script.sha, 1, key, packer.pack(args), *blobs)
-
-
-def _with_source(script: Script, command: Command) -> Command:
-    return ("EVAL", script.source, *command[2:])
+    return ("EVALSHA", script, 1, key, packer.pack(args), *blobs)
 
 
 def _key_of(command: Command) -> str | bytes:

@@ -22,6 +22,7 @@ from cache_middleware.store.server import KeysToRead, Server
 MB = 1024 * 1024
 # Lua copies and hashes every string that it touches, so larger values go around it.
 _LARGE_VALUE = 32 * 1024
+_RECORD_BYTES = 1000
 _UPLOAD_MILLISECONDS = 10_000
 _STALE_CLAIMS_PER_WRITE = 4
 
@@ -165,15 +166,22 @@ class Store:
     def upload(self, namespace: Namespace, token: str, value: bytes, ttl: float) -> Upload:
         if len(value) > self.limits.max_value_bytes:
             return Upload(refusal="too_large")
-        if len(value) < _LARGE_VALUE:
+        is_large = len(value) >= _LARGE_VALUE
+        if is_large:
+            args = {"size": len(value), "ttl": ttl, **self.quota_args}
+            if refusal := self.run(_WOULD_KEEP, namespace, args)[0]:
+                return Upload(refusal=refusal.decode())
+        if not self.make_room(namespace, len(value)):
+            return Upload(refusal="server_full")
+        if not is_large:
             return Upload(inline=value)
-        [refusal] = self.run(
-            _WOULD_KEEP, namespace, {"size": len(value), "ttl": ttl, **self.quota_args}
-        )
-        if refusal:
-            return Upload(refusal=refusal.decode())
         self.server.call("SET", f"{namespace.prefix}v:{token}", value, "PX", _UPLOAD_MILLISECONDS)
         return Upload(large=len(value))
+
+    def make_room(self, namespace: Namespace, size: int) -> bool:
+        """Whether so many more bytes may be written to the tenant's server."""
+        size += _RECORD_BYTES
+        return not self.server.status(namespace.prefix, writing=size).excess(size)
 
     def download(self, namespace: Namespace, token: bytes) -> bytes | None:
         """A value that is too large to pass through Lua. None if it has just been dropped."""

@@ -10,6 +10,7 @@ def script(source):
     """One that no server has seen yet."""
     made = Script.__new__(Script)
     made.source = f"-- {uuid.uuid4()}\nlocal args = cmsgpack.unpack(ARGV[1])\n{source}".encode()
+    made.needs_facts = False
     made.sha = sha1(made.source).hexdigest().encode()
     return made
 

@@ -16,6 +16,7 @@
 --   bell                 list    holds an item while a flight is due
 
 local prefix = KEYS[1]
+local now = read_clock()
 local due, wakeups, workers = prefix .. 'due', prefix .. 'bell', prefix .. 'workers'
 local queues, large_flights = prefix .. 'queues', prefix .. 'large'
 

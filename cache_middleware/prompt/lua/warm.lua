@@ -7,7 +7,7 @@
 local MAX_PREFIXES = 1000
 local warm = namespace .. 'warm'
 
-if args.sent and server_has_room(0) then
+if args.sent and server_has_room() then
   for _, prefix in ipairs(args.prefixes) do
     call('ZADD', warm, 'GT', digits(now + prefix[2]), prefix[1])
     keep(warm, now + prefix[2])
@@ -17,7 +17,7 @@ end
 
 for _, prefix in ipairs(args.prefixes) do
   if (tonumber(call('ZSCORE', warm, prefix[1])) or 0) <= now then
-    return reply(server_has_room(0) and prefix[1])
+    return reply(server_has_room() and prefix[1])
   end
 end
 return reply(false)

@@ -5,6 +5,7 @@
 -- Reply: started, and whether it replaced one.
 
 local SILENT_AFTER = 15000
+local now = read_clock(KEYS[1])
 local started, replaced = args.started or now, 0
 
 for task, version in pairs(args.versions) do

@@ -1,9 +1,7 @@
--- What every script starts from: its named arguments, the server's clock and a forgiving call.
+-- What every script starts from: its named arguments, a forgiving call and the server's clock.
+-- ARGV[1] is always the table `args`, packed. Times are in ms, by the server's clock.
 
 local args = cmsgpack.unpack(ARGV[1])
-local clock = redis.call('TIME')
-local micros = clock[1] * 1000000 + clock[2]
-local now = math.floor(micros / 1000)
 local WEEK = 604800000
 
 -- Lua would print a large number with an exponent.
@@ -18,6 +16,18 @@ local function call(command, key, ...)
   if not (reply.err:find('WRONGTYPE') or reply.err:find('hash value is not')) then error(reply) end
   redis.call('UNLINK', key)
   return redis.call(command, key, ...)
+end
+
+-- The time. Some hosted servers refuse TIME in scripts, so it is worked out from a key's expiry:
+-- that of `key`, if it has one, or else of a key that is made for the purpose.
+local function read_clock(key)
+  local left = key and redis.call('PTTL', key) or 0
+  if left > 0 then return redis.call('PEXPIRETIME', key) - left end
+  key = KEYS[1] .. 'clock'
+  redis.call('SET', key, '', 'PX', WEEK)
+  local now = redis.call('PEXPIRETIME', key) - redis.call('PTTL', key)
+  redis.call('UNLINK', key)
+  return now
 end
 
 -- Makes a key live until a moment at least.

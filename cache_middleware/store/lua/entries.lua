@@ -15,7 +15,6 @@ end
 local function refusal(size)
   local max_bytes, max_entries = read_quota()
   if size > max_bytes or (args.ttl > 0 and max_entries == 0) then return 'over_quota' end
-  if not server_has_room(args.large and 0 or size) then return 'server_full' end
 end
 
 local function size_of(record)
@@ -83,7 +82,7 @@ local function settle(record, value, size, ttl, linger)
   end
   record.expires = math.max(useful_until(record), now + linger)
   call('HINCRBY', catalog, 'bytes', digits(size))
-  call('ZADD', lru, digits(math.max(micros, valid_from)), record.serial)
+  call('ZADD', lru, digits(next_serial()), record.serial)
   schedule(record)
 
   drop_up_to(expiry, now, 4)  -- more than one a write, so that memory holds without beat

@@ -9,6 +9,7 @@
 -- whose claim may be out of date.
 
 local tenants, claims = KEYS[1] .. 'tenants', KEYS[1] .. 'claims'
+local now = read_clock(tenants)
 local STALE_AFTER = 5000
 
 local before = tonumber(call('ZSCORE', claims, args.id)) or 0

@@ -92,7 +92,7 @@ if flight and not is_own_retry then
       extend(flight, 0)
     end
     return reply('follow', flight.serial, term, leaders, is_behind and flight.serial or args.after or false,
-      flight.backing_off and 1 or 0, now - flight.serial / 1000, flight.span or false)
+      flight.backing_off and 1 or 0, math.max(now - flight.serial / 1000, 0), flight.span or false)
   elseif is_followed and flight.has_limit and is_overdue(flight) then
     return reply('rerun')  -- a successor would meet the same time limit
   end

@@ -22,6 +22,8 @@
 
 local namespace = KEYS[1]
 local catalog, lru, expiry, flights = namespace .. 'book', namespace .. 'lru', namespace .. 'expiry', namespace .. 'flights'
+local now = read_clock(catalog)
+local micros = now * 1000
 
 -- The bytes to tell the fleet's usage about. Every reply starts with it.
 local report = false
@@ -30,11 +32,9 @@ local function reply(...)
   return {report, ...}
 end
 
--- Changes with every restart and failover, either of which may have undone an invalidation.
+-- Changes with every restart and failover. See store/status.py and `Facts` in store/scripts.py.
 local function server_id()
-  local info = redis.call('INFO', 'replication')
-  local _, at = info:find('master_replid:', 1, true)
-  return info:sub(at + 1, at + 40)
+  return SERVER_ID
 end
 
 -- Records below the valid_from are dead. It is nil where all are.
@@ -108,9 +108,18 @@ local function value_of(record)
   return call('GET', key)
 end
 
+-- A number above all that the tenant has had before, and close to the time in microseconds.
+-- A new catalog starts in the next millisecond, above what a lost one may have given out.
+local function next_serial()
+  local last = tonumber(call('HGET', catalog, 'last')) or micros + 1000
+  local serial = math.max(micros, last + 1)
+  call('HSET', catalog, 'last', digits(serial))
+  return serial
+end
+
 -- Marks an entry as just used, and with it those that it cannot outlive.
 local function touch(record)
-  local moment = digits(math.max(micros, valid_from))
+  local moment = digits(next_serial())
   call('ZADD', lru, 'XX', moment, record.serial)
   for _, serial in ipairs(record.needs or {}) do call('ZADD', lru, 'XX', moment, serial) end
 end

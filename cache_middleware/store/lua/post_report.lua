@@ -6,6 +6,7 @@
 
 local MOST = 1000
 local ids, texts = KEYS[1], KEYS[1] .. ':text'
+local now = read_clock(ids)
 
 local lapsed = call('ZCOUNT', ids, '-inf', digits(now))
 local surplus = math.min(MOST, math.max(lapsed, call('ZCARD', ids) - MOST + 1))

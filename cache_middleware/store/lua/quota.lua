@@ -13,15 +13,9 @@ local function read_use()
   return tonumber(use[1]) or 0, tonumber(use[2]) or 0, tonumber(use[3]) or 0
 end
 
--- The server is often the broker's too, so a quarter of it is left alone.
-local function server_has_room(bytes)
-  local info = redis.call('INFO', 'memory')
-  local function field(name)  -- a plain search is several times quicker than a pattern
-    local _, at = info:find(name, 1, true)
-    return at and tonumber(info:match('^%d+', at + 1)) or 0
-  end
-  local limit = field('\nmaxmemory:')
-  return limit == 0 or field('\nused_memory:') + bytes <= 0.75 * limit
+-- For what is nice to have. Before a value is sent, the client makes room for it.
+local function server_has_room()
+  return not SERVER_IS_FULL
 end
 
 -- Evicts, least recently used first. Returns whether the tenant is still over.

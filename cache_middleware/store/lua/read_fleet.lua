@@ -8,6 +8,7 @@ for index = 1, #fields, 2 do
   versions[index] = fields[index]
   versions[index + 1] = (unpacked(fields[index + 1]) or {}).version or ''
 end
-local reports = call('ZRANGE', KEYS[1] .. 'reports', digits(now), '+inf', 'BYSCORE')
+local ids = KEYS[1] .. 'reports'
+local reports = call('EXISTS', ids) == 1 and call('ZRANGE', ids, digits(read_clock(ids)), '+inf', 'BYSCORE') or {}
 local key_id = call('GET', KEYS[1] .. 'encryption_key')
 return {call('SMEMBERS', KEYS[1] .. 'disabled'), versions, reports, key_id}

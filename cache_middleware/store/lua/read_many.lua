@@ -5,7 +5,7 @@
 --   of serial and span, for those that were traced.
 
 local values, serials, hits, credits = {}, {}, 0, {}
-local used = digits(micros)
+local used
 local touched, spans = {}, {}
 
 for index, name in ipairs(args.calls) do
@@ -14,7 +14,7 @@ for index, name in ipairs(args.calls) do
   local value = is_plain and value_of(entry) or false
   values[index], serials[index] = value, value and entry.serial
   if value then
-    hits = hits + 1
+    hits, used = hits + 1, used or digits(next_serial())
     if entry.span then spans[#spans + 1] = {entry.serial, entry.span} end
     touched[2 * hits - 1], touched[2 * hits] = used, entry.serial
     for counter, saved in pairs(entry.credits or {}) do credits[counter] = (credits[counter] or 0) + saved end

@@ -6,12 +6,6 @@ local BATCH_RECORDS, BATCH_BYTES = 50, 16 * 1024 * 1024
 -- A lapsed flight is kept a while, for its successor to inherit its followers.
 local LAPSE_GRACE = 60000
 
-local function next_serial()
-  local serial = math.max(micros, (tonumber(call('HGET', catalog, 'last')) or 0) + 1)
-  call('HSET', catalog, 'last', digits(serial))
-  return serial
-end
-
 -- The lists of records expire with the catalog: without them, nothing would ever drop its records.
 local function keep_catalog(moment)
   moment = digits(math.max(moment, call('PEXPIRETIME', catalog)))

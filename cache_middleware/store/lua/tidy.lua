@@ -14,7 +14,11 @@ local more = drop_up_to(expiry, now) or drop_up_to(flights, args.purge and NEVER
   or evict_down_to(math.min(max_bytes, args.down_to or math.huge), max_entries)
 
 if not more then
-  if call('EXISTS', expiry, lru, flights) == 0 then call('UNLINK', catalog) end
+  if call('EXISTS', expiry, lru, flights) == 0 then
+    -- Within its last serial's millisecond, a new catalog could give out that serial again.
+    local is_recent = (tonumber(call('HGET', catalog, 'last')) or 0) >= micros + 1000
+    if is_recent then call('PEXPIRE', catalog, 1) else call('UNLINK', catalog) end
+  end
   claim(true)
 end
 local is_gone = call('EXISTS', catalog, stats, namespace .. 'quota') == 0

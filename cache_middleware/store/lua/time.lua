@@ -1,0 +1,4 @@
+-- uses: store/base
+-- Reply: the server's time, in ms.
+
+return read_clock()
