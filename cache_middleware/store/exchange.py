@@ -75,7 +75,7 @@ class Exchange:
             if command[0] == "EVALSHA" and command[1] not in loaded:
                 loaded.add(command[1])
                 source = command[1].compiled(facts).source
-                with_sources[position] = hiredis.pack_command(("EVAL", source, *command[2:]))
+                with_sources[position] = pack(("EVAL", source, *command[2:]), facts)
         # A new connection may lead to another server, which must not get this one's facts.
         self._send(with_sources, to_resend=by_sha)
         for index, reply in zip(again, self._receive(), strict=True):
@@ -114,7 +114,8 @@ def pack(command: Command, facts: Facts) -> bytes:
     if command[0] == "EVALSHA":
         script: Script = command[1]
         command = ("EVALSHA", script.compiled(facts).sha, *command[2:])
-    return hiredis.pack_command(command)
+    packed: bytes = hiredis.pack_command(command)
+    return packed
 
 
 def ask(pool: Pool, *commands: Command) -> list[Any]:

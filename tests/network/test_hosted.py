@@ -89,4 +89,4 @@ def test_the_clock_of_the_client_does_not_matter(start_redis, refusals, monkeypa
     now = time.time()
     monkeypatch.setattr(time, "time", lambda: now + 86_400)
     assert count("a") == 1
-    assert 50 < count.explain("a").seconds_left <= 60
+    assert re.search(r"has (5\d|60) s left", count.explain("a").reason)

@@ -32,7 +32,7 @@ class Proxy:
         self.connections = 0  # open now
         self.most_connections = 0  # open at once
         self.round_trips = 0  # how often a client has spoken first, or after a reply
-        self._target = port
+        self.target = port
         self._cuts = []
         self._busy_until = {"up": 0.0, "down": 0.0}
 
@@ -112,7 +112,7 @@ class _Link:
     async def _connect(self):
         try:
             await self.proxy._loop.create_connection(
-                lambda: self.server, LOOPBACK, self.proxy._target
+                lambda: self.server, LOOPBACK, self.proxy.target
             )
         except OSError:
             self.abort()

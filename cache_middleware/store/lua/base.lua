@@ -21,7 +21,7 @@ end
 -- The time. Some hosted servers refuse TIME in scripts, so it is worked out from a key's expiry:
 -- that of `key`, if it has one, or else of a key that is made for the purpose.
 local function read_clock(key)
-  local left = key and redis.call('PTTL', key) or 0
+  local left = key and tonumber(redis.pcall('PTTL', key)) or 0  -- an ACL rule may lack PTTL
   if left > 0 then return redis.call('PEXPIRETIME', key) - left end
   key = KEYS[1] .. 'clock'
   redis.call('SET', key, '', 'PX', WEEK)
