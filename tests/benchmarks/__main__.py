@@ -5,13 +5,25 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 from cache_middleware import tenant
-from tests.benchmarks import awaited, chart, headline, overhead, replay, versions, wide, wrapped
+from tests.benchmarks import (
+    awaited,
+    batches,
+    chart,
+    headline,
+    outage,
+    overhead,
+    replay,
+    versions,
+    wide,
+    wrapped,
+)
 from tests.support.deployment import Deployment
 
 ON_SHARED_WORKERS = [headline.hits, headline.first_hits, headline.misses, headline.herd]
 ON_SHARED_WORKERS += [replay.replay, wide.sizes, wide.ways, wide.growth]
 ON_THEIR_OWN = [awaited.awaited, overhead.overhead, headline.scaling, wide.costs]
 ON_THEIR_OWN += [versions.versions, wrapped.wrapped]
+ON_THEIR_OWN += [batches.batches, outage.outage]
 PARTS = {part.__name__: part for part in ON_SHARED_WORKERS + ON_THEIR_OWN}
 DEFAULT = ["hits", "first_hits", "misses", "herd", "overhead", "scaling"]
 
