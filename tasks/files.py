@@ -8,13 +8,14 @@ import stat
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, BinaryIO, TypedDict
 
 import re2
 from celery import shared_task
 
-from cache_middleware import Exact
+from cache_middleware import Exact, depends_on
 
 MAX_FILE_BYTES = 8 * 1024 * 1024
 MAX_PATTERN_LENGTH = 2000
@@ -47,9 +48,10 @@ def tree_version(path: str = ".") -> str:
 @shared_task(cache=Exact(ttl=3600, vary=file_version))
 def read_file(path: str) -> str:
     """Return a UTF-8 text file."""
-    root = tools_root()
+    name = confine(root := tools_root(), path)
+    depends_on(f"path:{name}")
     try:
-        return read_confined(root, confine(root, path)).decode()
+        return read_confined(root, name).decode()
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text (see byte {error.start}).") from None
 
@@ -63,8 +65,9 @@ def search_code(pattern: str, limit: int = 20, path: str = ".") -> list[Match]:
     if not 1 <= limit <= MAX_MATCHES:
         raise ValueError(f"limit must be between 1 and {MAX_MATCHES}, not {limit}.")
     root, expression = tools_root(), compile_pattern(pattern)
-    names = walk(root, confine(root, path))
-    matches = (match for name in names for match in search_file(root, name, expression))
+    top = confine(root, path)
+    depends_on(f"path:{top}")
+    matches = (match for name in walk(root, top) for match in search_file(root, name, expression))
     return list(itertools.islice(matches, limit))
 
 
@@ -84,21 +87,26 @@ def confine(root: Path, path: str) -> str:
 
 
 def read_confined(root: Path, name: str) -> bytes:
-    """Read a name from `confine`, following no link that was put into it since."""
-    descriptor = os.open(root, os.O_RDONLY)
+    with open_confined(root, name, os.O_RDONLY) as file:
+        if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+            raise ValueError(f"{name} is larger than the limit of {MAX_FILE_BYTES} bytes.")
+        return file.read().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+
+
+@contextmanager
+def open_confined(root: Path, name: str, flags: int) -> Iterator[BinaryIO]:
+    """Open a name from `confine`, following no link that was put into it since."""
+    descriptor, parts = os.open(root, os.O_RDONLY), name.split("/")
     try:
-        for part in name.split("/"):
-            # O_NONBLOCK, because opening a named pipe would wait for a writer.
-            inner = os.open(part, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor)
+        for part, how in zip(parts, [*[os.O_RDONLY] * (len(parts) - 1), flags], strict=True):
+            # O_NONBLOCK, because opening a named pipe would wait for its other end.
+            inner = os.open(part, how | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644, dir_fd=descriptor)
             os.close(descriptor)
             descriptor = inner
-        status = os.fstat(descriptor)
-        if not stat.S_ISREG(status.st_mode):
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             raise ValueError(f"{name} is not a regular file.")
-        if status.st_size > MAX_FILE_BYTES:
-            raise ValueError(f"{name} is larger than the limit of {MAX_FILE_BYTES} bytes.")
-        with os.fdopen(descriptor, "rb", closefd=False) as stream:
-            return stream.read().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+        with open(descriptor, "rb" if flags == os.O_RDONLY else "wb", closefd=False) as file:
+            yield file
     finally:
         os.close(descriptor)
 

@@ -7,6 +7,7 @@ from celery import Celery
 from cache_middleware import TaskCache, tenant
 from tasks import files
 from tasks.files import read_file, search_code
+from tasks.writing import write_file
 
 
 @pytest.fixture
@@ -179,3 +180,19 @@ class TestOnAWorker:
             assert answers() == ("value 1", "value 1")
         stats = celery_setup.tasks.cache.stats("acme")
         assert (stats.misses, stats.hits) == (4, 2)
+
+
+@pytest.mark.parametrize("path", ["../outside.txt", "link", ".env", "src/../b.py", "src"])
+def test_a_write_stays_on_plain_names_inside_the_root(cache, root, path):
+    (root / "link").symlink_to(root.parent / "outside.txt")
+    with pytest.raises((OSError, ValueError)):
+        write_file(path, "written")
+    assert not [each for each in root.parent.rglob("*.*") if "written" in each.read_text()]
+
+
+def test_a_write_needs_a_temporary_root(cache, root, monkeypatch):
+    write_file("src/a.py", "short")
+    assert read_file("src/a.py") == "short"
+    monkeypatch.delenv("TOOLS_ROOT")
+    with pytest.raises(PermissionError, match="temporary"):
+        write_file("README.md", "")

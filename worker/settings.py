@@ -15,9 +15,9 @@ broker_url = _required("CELERY_BROKER_URL")
 result_backend = _required("CELERY_RESULT_BACKEND")
 task_cache_url = os.environ.get("TASK_CACHE_URL") or None
 
-include = ["tasks.agent", "tasks.files", "tasks.llm"]
+include = ["tasks.agent", "tasks.files", "tasks.llm", "tasks.writing", "worker.stand_in"]
 
-# The tasks only read, so running one again after a crash is safe, and losing one is not.
+# Each task can be repeated, so running one again after a crash is safe, and losing one is not.
 task_acks_late = True
 task_reject_on_worker_lost = True
 # LLM calls are long: a worker reserves no more than it can start.

@@ -8,8 +8,9 @@ from unittest.mock import Mock
 
 import pytest
 
-from cache_middleware import session, tenant
+from cache_middleware import bypass, session, tenant
 from tests.prompt.shapes import LONG_TEXT
+from worker.provider import StandInProvider
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def deployment_options(request, provider, tmp_path):
 
 def test_the_agent_reuses_tool_results_and_its_sessions_prefix(deployment, provider):
     def run(session_id):
-        with tenant("acme"), session(session_id):
+        with tenant("acme"), session(session_id), bypass():
             return deployment.tasks.run_agent.delay("Is the lighthouse red?").get(60)
 
     assert "stand-in" in run("one")
@@ -37,6 +38,25 @@ def test_the_agent_reuses_tool_results_and_its_sessions_prefix(deployment, provi
     assert (usage.task, usage.calls) == ("tasks.agent.run_agent", 9)
 
 
+def test_a_write_drops_exactly_the_answers_that_depended_on_it(deployment, provider, tmp_path):
+    tasks, question = deployment.tasks, "Is the lighthouse red?"
+    for folder in ("north", "south"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "coast.txt").write_text("The lighthouse is red.")
+
+    def outcomes():
+        results = [tasks.run_agent.delay(question, folder=each) for each in ("north", "south")]
+        return [result.get(60) and tasks.cache.outcome(result) for result in results]
+
+    with tenant("acme"):
+        assert (outcomes(), outcomes()) == (["miss", "miss"], ["hit", "hit"])
+        before = tasks.cache.stats("acme").entries
+        tasks.write_file.delay("north/coast.txt", "The lighthouse is white.").get(60)
+        assert before - tasks.cache.stats("acme").entries == 2  # the search and the read
+        assert outcomes() == ["miss", "hit"]
+        assert "is white" in provider.calls[-1].request["messages"][-1]["content"]
+
+
 @pytest.mark.parametrize("deployment_options", [False], indirect=True)
 def test_without_an_endpoint_ask_uses_the_stand_in_and_says_so(deployment):
     with tenant("acme"):
@@ -47,7 +67,7 @@ def test_without_an_endpoint_ask_uses_the_stand_in_and_says_so(deployment):
     assert (usage.calls, usage.avoided_input_tokens) == (1, 2 * usage.input_tokens)
 
 
-def test_the_stand_ins_answers_are_not_served_once_an_endpoint_is_set(provider, redis_url):
+def test_one_providers_answers_are_not_served_for_another(provider, redis_url):
     program = f"""
 from celery import Celery
 from cache_middleware import TaskCache, tenant
@@ -56,9 +76,10 @@ from tasks.llm import ask
 with tenant("acme"):
     ask("What is a lease?")
 """
-    for endpoint in ("", provider.openai_url, provider.openai_url):
-        env = os.environ | {"LLM_BASE_URL": endpoint}
-        subprocess.run([sys.executable, "-c", program], env=env, check=True)
+    with StandInProvider() as other:
+        for endpoint in (other.openai_url, provider.openai_url, provider.openai_url):
+            env = os.environ | {"LLM_BASE_URL": endpoint}
+            subprocess.run([sys.executable, "-c", program], env=env, check=True)
     assert len(provider.calls) == 1
 
 

@@ -2,6 +2,8 @@
 
 import os
 import secrets
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -46,6 +48,16 @@ class Flower(Process):
 
 
 @contextmanager
+def _copy_of_project() -> Iterator[str]:
+    """What the tools read, and all that they may write to."""
+    with tempfile.TemporaryDirectory() as copy:
+        for folder in ("cache_middleware", "docs"):
+            ignore = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(PROJECT_ROOT / folder, f"{copy}/{folder}", ignore=ignore)
+        yield copy
+
+
+@contextmanager
 def running_services() -> Iterator[Flower]:
     """Start everything, and point this process's environment at it, as the workers' is."""
     with ExitStack() as stack:
@@ -56,7 +68,7 @@ def running_services() -> Iterator[Flower]:
         os.environ.update(
             CELERY_BROKER_URL=server.database_url(0),
             CELERY_RESULT_BACKEND=server.database_url(1),
-            TOOLS_ROOT=str(PROJECT_ROOT),
+            TOOLS_ROOT=stack.enter_context(_copy_of_project()),
         )
         if not os.environ.get("LLM_BASE_URL"):
             provider = stack.enter_context(StandInProvider(latency=STAND_IN_LATENCY))

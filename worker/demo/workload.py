@@ -49,7 +49,7 @@ class Call(NamedTuple):
 
 def rounds() -> dict[str, list[Call]]:
     """Return the calls that are sent at once, by the round's title."""
-    sources = sorted(PROJECT_ROOT.glob("cache_middleware/*.py"))[:FILES_PER_AGENT]
+    sources = sorted(PROJECT_ROOT.glob("cache_middleware/core/*.py"))[:FILES_PER_AGENT]
     paths = [str(source.relative_to(PROJECT_ROOT)) for source in sources]
     questions, rewordings, near_misses = map(list, zip(*TOPICS, strict=True))
     return {
