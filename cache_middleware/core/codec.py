@@ -114,7 +114,8 @@ def pack(value: Any, describe: Describe) -> tuple[bytes, bool]:
         if is_interruption(error) or isinstance(error, EncodingError):
             raise
         raise EncodingError("a value that is circular, too deep or failed to encode") from error
-    if type(value) not in _SCALARS:
+    is_flat = type(value) is list and _SCALARS.issuperset(map(type, value))  # as most keys are
+    if not (is_flat or type(value) in _SCALARS):
         _refuse_impostors(
             [*value, *descriptions] if type(value) is list else [value, *descriptions]
         )

@@ -70,7 +70,7 @@ class Parameters:
 
     def _is_omitted(self, name: str, value: Any) -> bool:
         default = self._default_values[name]
-        if name not in self.defaults:
+        if value is default or name not in self.defaults:
             return value is default
         return (
             type(value) is type(default)

@@ -20,7 +20,10 @@ def deployment_options(request, provider, tmp_path):
     return {"app": "tests.prompt.reference_app", "env": {"TOOLS_ROOT": str(tmp_path), **endpoint}}
 
 
-def test_the_agent_reuses_tool_results_and_its_sessions_prefix(deployment, provider):
+def test_the_agent_reuses_tool_results_and_its_sessions_prefix(deployment, provider, monkeypatch):
+    # With random ids of tool calls, a second run would share only the first turn.
+    monkeypatch.setattr("worker.provider.answers.token_hex", lambda _: "same")
+
     def run(session_id):
         with tenant("acme"), session(session_id), bypass():
             return deployment.tasks.run_agent.delay("Is the lighthouse red?").get(60)
