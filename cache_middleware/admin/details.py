@@ -4,7 +4,8 @@ import heapq
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from cache_middleware.admin.savings import Row
+from cache_middleware.admin.savings import Row, ranked
+from cache_middleware.semantic.learning.reports import read_learning
 from cache_middleware.semantic.records import KINDS, MatchRecord, read_records
 from cache_middleware.store.activity import RecentCall, RunningFlight, Sweep
 from cache_middleware.store.keyspace import Namespace
@@ -54,6 +55,22 @@ def match_rows(
     else:
         matches = read_records(store, names, kinds, most)
     return [_match_row(match, names[match.namespace]) for match in matches]
+
+
+def learning_rows(store: Store, records: Sequence[TenantRecord]) -> list[Row]:
+    """For each tenant and task that learns, those with the most examples first."""
+    learners = {
+        record.namespace: record
+        for record in records
+        if any(counts["example"] for counts in record.counters.values())
+    }
+    rows = [
+        {"tenant": record.name, "tenant_id": report.namespace.id}
+        | dict(list(report._asdict().items())[1:], error=report.error, interval=report.interval)
+        for report in read_learning(store, learners)
+        if report.task in (record := learners[report.namespace]).counters
+    ]
+    return ranked(rows, "examples")
 
 
 def is_overdue(sweep: Sweep | None, now: float, interval: float) -> bool:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Mapping
 
 from cache_middleware.core.errors import RequestError
+from cache_middleware.semantic.learning.forgetting import bar
 from cache_middleware.semantic.policy import Semantic
 from cache_middleware.semantic.records import MatchRecord, read_records
 from cache_middleware.store import upkeep
@@ -29,6 +30,8 @@ def _drop(store: Store, match: MatchRecord, policy: object) -> int:
     namespace = match.namespace
     upkeep.invalidate_tag(store, namespace, match.scope)  # ends the scope's running flights
     dropped = _forget(store, match, policy)
+    if match.reason.startswith("learned:"):
+        bar(store, namespace, match.task, match.asked_call)
     calls = [match.asked_call] if match.kind == "refusal" else [match.asked_call, match.call]
     return dropped + sum(upkeep.invalidate_call(store, namespace, call) for call in calls)
 

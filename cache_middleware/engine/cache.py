@@ -15,6 +15,7 @@ from cache_middleware.engine.results import Observer
 from cache_middleware.engine.settings import SHORTEST_LEASE, Settings
 from cache_middleware.engine.writes import Writes
 from cache_middleware.semantic import records
+from cache_middleware.semantic.learning.forgetting import forget_examples
 from cache_middleware.store import upkeep
 from cache_middleware.store.address import Address
 from cache_middleware.store.encryption import Keys, cipher_for
@@ -117,6 +118,7 @@ class Cache:
             return 0
         entries = upkeep.invalidate_tag(self.store, self._namespace(), owner)
         records.forget_user(self.store, self._namespace(), owner)
+        forget_examples(self.store, self._namespace(), owner)
         self.check_prefix()
         return entries
 

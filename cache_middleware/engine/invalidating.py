@@ -32,8 +32,8 @@ def invalidate(pipeline: Pipeline, forms: Iterable[Form]) -> int:
     for passed in bound:
         with suppress(EncodingError):  # in this form it has never been cached
             calls[plan.digest(tenant, passed)] = passed
-    keys = (Key(namespace, plan.task, call, "", (plan.task_tag,)) for call in calls)
+    keys = [Key(namespace, plan.task, call, "", (plan.task_tag,)) for call in calls]
     dropped = sum(upkeep.invalidate_key(store, key, plan.signature) for key in keys)
     if pipeline.semantic:
-        dropped += pipeline.semantic.invalidate(tenant, list(calls.values()))
+        dropped += pipeline.semantic.invalidate(tenant, [(key, calls[key.call]) for key in keys])
     return dropped

@@ -56,7 +56,9 @@ class Pipeline:
         if isinstance(plan.policy, Semantic) and getattr(self._semantic, "store", None) != store:
             from cache_middleware.semantic.layer import SemanticLayer
 
-            self._semantic = SemanticLayer(plan.policy, plan.parameters, plan.digest, store)
+            self._semantic = SemanticLayer(
+                plan.policy, plan.parameters, plan.digest, lambda: plan.version, self.host
+            )
         return self._semantic
 
     async def call(self, call: Call, driver: Driver) -> Result:

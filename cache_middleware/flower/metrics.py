@@ -28,6 +28,8 @@ _SUMS = {
     "evictions": ("Entries evicted to hold a quota.", "task"),
     "refusals": ("Near misses that matching by meaning refused.", "task"),
     "shadow_hits": ("Calls that would have been hits, but for shadow mode.", "task"),
+    "learned_hits": ("Semantic hits that learning gave.", "task"),
+    "audits": ("Would-be learned hits that ran, by whether they were right.", "task", "result"),
     "tokens": ("LLM tokens.", "task", "kind"),
     "saved_money": ("Money saved, where the model has a price.", "task"),
 }
@@ -115,6 +117,10 @@ def _samples(record: TenantRecord) -> Samples:
         samples["evictions", task] = stats.evictions
         samples["refusals", task] = stats.refused
         samples["shadow_hits", task] = stats.shadow_hits
+        if counters["example"]:
+            samples["learned_hits", task] = stats.learned_hits
+            samples["audits", task, "right"] = stats.audits - stats.wrong_audits
+            samples["audits", task, "wrong"] = stats.wrong_audits
     for usage in read_usage([record]):
         for kind in _TOKENS:
             samples["tokens", usage.task, kind] += getattr(usage, f"{kind}_tokens")
@@ -147,6 +153,19 @@ def _fleet_gauges(snapshot: Snapshot) -> Iterator[Metric]:
     for task in sorted(snapshot.disabled):
         disabled.add_metric([task], 1)
     yield disabled
+    yield _learned_error(snapshot.total)
+
+
+def _learned_error(total: TenantRecord) -> Metric:
+    help = "The share of audits that were wrong, and the ends of its 95% interval."
+    family = GaugeMetricFamily(f"{_PREFIX}learned_error", help, labels=["task", "estimate"])
+    for task in sorted(total.counters):
+        stats = summarize([total], task)
+        if stats.learned_error is not None and stats.learned_error_interval:
+            shares = stats.learned_error, *stats.learned_error_interval
+            for estimate, share in zip(("measured", "low", "high"), shares, strict=True):
+                family.add_metric([task, estimate], share)
+    return family
 
 
 def _tenant_families(snapshot: Snapshot) -> Iterator[Metric]:

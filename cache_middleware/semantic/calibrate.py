@@ -1,16 +1,20 @@
-"""What each threshold would serve, rightly and wrongly, on a team's own labelled pairs."""
+"""What each threshold or budget would serve, rightly and wrongly, on a team's own data."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from cache_middleware.core.errors import CacheError
 from cache_middleware.semantic.embedding.embedder import Embedder, EmbeddingFunction, as_embedder
-from cache_middleware.semantic.labelled_pairs import Pair
+from cache_middleware.semantic.labelled_pairs import Exchange, Pair
+from cache_middleware.semantic.learning.replay import Result, Traffic
 from cache_middleware.semantic.matching import Matcher, Verify
 from cache_middleware.semantic.matching.matcher import VERIFIER_FAILED
 
 THRESHOLDS = (0.8, 0.85, 0.9, 0.925, 0.95, 0.975, 0.99, 1.0)
+BUDGETS, COSINES = (0.01, 0.02, 0.05), (0.975, 0.95, 0.9, 0.85, 0.8)
 
 
 class Score(NamedTuple):
@@ -74,6 +78,31 @@ def calibrate(
         [mistake for mistake in mistakes if not mistake.pair.same],
         [mistake for mistake in mistakes if mistake.pair.same],
     )
+
+
+def replay(
+    exchanges: Sequence[Exchange],
+    *,
+    budgets: Iterable[float] = BUDGETS,
+    threshold: float = 0.95,
+    embedder: Embedder | EmbeddingFunction | None = None,
+    verify: Verify | None = None,
+    progress: Callable[[int], None] = lambda steps: None,
+) -> list[Result]:
+    """Play the requests in order to the rules alone, to each budget, and to cosine alone.
+
+    `progress` is told of two steps for each request.
+    """
+    model, matcher = as_embedder(embedder), Matcher(threshold, verify)
+    model.prepare()
+    matcher.prepare()
+    texts, answers = zip(*exchanges, strict=True)
+    embed, vectors = functools.cache(model.embed_request), []
+    for text in texts:
+        vectors.append(embed(text))
+        progress(1)
+    traffic = Traffic(texts, np.array(vectors), matcher)
+    return traffic.replay(answers, [None, *sorted(set(budgets))], COSINES, progress=progress)
 
 
 def _score(threshold: float, judged: list[tuple[bool, float, set[float]]]) -> Score:

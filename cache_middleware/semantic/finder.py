@@ -1,11 +1,12 @@
 """From a text to the entry that answers it: embed, search, judge, fetch."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 from cache_middleware.core.codec import DecodingError
 from cache_middleware.core.errors import CacheError, is_interruption, warn_once
-from cache_middleware.semantic.embedding.embedder import Embedder, EmbeddingError
+from cache_middleware.semantic.embedding.embedder import Embedder, EmbeddingError, TextTooLongError
 from cache_middleware.semantic.index.codes import Probe
 from cache_middleware.semantic.index.search import Candidate, Index, Partition, model_id
 from cache_middleware.semantic.matching import Matcher, Verify
@@ -18,6 +19,8 @@ from cache_middleware.store.values import Stored
 _FETCH = Script("semantic/fetch", when_full=True)
 # An invalidation looks past the candidates of today, to those that their expiry would uncover.
 _INVALIDATION_REACH = 8
+
+Proposed = Callable[[Partition, Probe], list[str]]  # the serials that learning might serve
 
 
 class Query(NamedTuple):
@@ -70,43 +73,63 @@ class Finder:
                 return Decision(candidate, False, verdict.reason)
             if fetched := self._fetch(query.key, candidate, counts_hit):
                 return Decision(candidate, True, verdict.reason, *fetched)
-            self._index.drop(query.partition, [candidate])  # so that it hides no other
+            self._index.drop(query.partition, [candidate.serial])  # so that it hides no other
         return None
 
-    def forget(self, namespace: Namespace, scope: str, text: str, spare: str | None = None) -> int:
+    def forget(
+        self,
+        namespace: Namespace,
+        scope: str,
+        text: str,
+        spare: str | None = None,
+        proposed: Proposed | None = None,
+    ) -> int:
         """Drop what would answer `text` in any partition of a scope, and return the count.
 
         A partition that this process cannot judge, for want of its model, goes whole. The
         entry with the serial `spare` stays in any case.
         """
-        return self._store.server.everywhere(lambda: self._forget(namespace, scope, text, spare))
+        forget = partial(self._forget, namespace, scope, text, spare, proposed)
+        return self._store.server.everywhere(forget)
 
-    def _forget(self, namespace: Namespace, scope: str, text: str, spare: str | None) -> int:
+    def _forget(
+        self,
+        namespace: Namespace,
+        scope: str,
+        text: str,
+        spare: str | None,
+        proposed: Proposed | None,
+    ) -> int:
         index, dropped = Index(self._store, ignore_breaker=True), 0
         partitions = list(index.partitions(namespace, scope))
         try:
             embedded = self._embed(text) if partitions else None
+        except TextTooLongError:  # no worker with this embedder could look it up either
+            embedded, model = None, self._embed("text")[1]
+            partitions = [partition for partition in partitions if not partition.has_model(model)]
         except EmbeddingError:
             embedded = None
         for partition in partitions:
-            if embedded and partition.has_model(embedded[1]):
-                while matches := [
-                    c for c in self._matches(index, partition, embedded[0]) if c.serial != spare
-                ]:
-                    dropped += index.drop(partition, matches)
-            else:
+            if not (embedded and partition.has_model(embedded[1])):
                 dropped += index.drop_all(partition, spare)
+                continue
+            while matches := self._matches(index, partition, embedded[0]) - {spare}:
+                dropped += index.drop(partition, list(matches))
+            if proposed:
+                dropped += index.drop(partition, proposed(partition, embedded[0]))
         return dropped
 
     def _embed(self, text: str) -> tuple[Probe, bytes]:
         vector = self._embedder.embed_request(text)
         return Probe(text, vector), model_id(self._embedder.name, len(vector))
 
-    def _matches(self, index: Index, partition: Partition, probe: Probe) -> list[Candidate]:
+    def _matches(self, index: Index, partition: Partition, probe: Probe) -> set[str]:
         matcher = self._invalidator
         count = matcher.candidates * _INVALIDATION_REACH
         candidates = index.search(partition, probe, matcher.floor, count)
-        return [c for c in candidates if matcher.judge(probe.text, c.text, c.similarity).served]
+        return {
+            c.serial for c in candidates if matcher.judge(probe.text, c.text, c.similarity).served
+        }
 
     def _fetch(self, key: Key, candidate: Candidate, counts_hit: bool) -> tuple[Any, Stored] | None:
         """The entry's value, or None where nothing vouches for it or it cannot be read."""

@@ -1,25 +1,30 @@
-"""The semantic layer of one task: what a leader does before its body runs."""
+"""The semantic layer of one task: what a leader does before and after its body."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import NamedTuple
 
 from cache_middleware.core.errors import CacheUnavailableError, is_interruption
 from cache_middleware.keys.binding import Arguments, Parameters
+from cache_middleware.semantic.charging import charged_to_savings
 from cache_middleware.semantic.embedding.embedder import EmbeddingError
 from cache_middleware.semantic.finder import Decision, Finder, Query
+from cache_middleware.semantic.learning import forgetting
+from cache_middleware.semantic.learning.online import Consultation, Learning
 from cache_middleware.semantic.matching import is_about_now
 from cache_middleware.semantic.messages import latest_text, makes_text_literal, split_prompt
-from cache_middleware.semantic.policy import Semantic
+from cache_middleware.semantic.policy import NOW_SECONDS, Semantic
 from cache_middleware.semantic.records import Kind, MatchRecord, keep_record, shown_answer
 from cache_middleware.store import upkeep
 from cache_middleware.store.keyspace import Key
 from cache_middleware.store.leases import Ending
+from cache_middleware.store.runs import Host
 from cache_middleware.store.scripts import Script
-from cache_middleware.store.store import Meaning, Store
+from cache_middleware.store.store import Meaning
 
 _ENLIST = Script("semantic/enlist", when_full=True)
-_NOW_SECONDS = 60
+_NOTHING_NEAR = "no stored text is near"
 
 
 def for_text(text: str, ending: Ending) -> Ending:
@@ -27,59 +32,67 @@ def for_text(text: str, ending: Ending) -> Ending:
     if not is_about_now(text):
         return ending
     return ending._replace(
-        ttl=min(ending.ttl, _NOW_SECONDS), stale_while_refresh=0, stale_if_error=0
+        ttl=min(ending.ttl, NOW_SECONDS), stale_while_refresh=0, stale_if_error=0
     )
 
 
 class Search(NamedTuple):
     """What a leader has found by meaning."""
 
+    tenant: str | None
     flight: str  # the serial of the flight that it leads
     text: str = ""  # what it asks, even if that could not be embedded
     query: Query | None = None
     match: Decision | None = None  # answers the call
     shadow_match: Decision | None = None  # would have, but for shadow mode
     meaning: Meaning | None = None  # lets the body's value be found
+    learned: Consultation | None = None
 
 
 class SemanticLayer:
-    """`digest` names a call of a tenant, as for its exact entry."""
+    """`digest` names a call of a tenant, as for its exact entry. `version` gives the task's."""
 
     def __init__(
         self,
         policy: Semantic,
         parameters: Parameters,
         digest: Callable[[str | None, Arguments], str],
-        store: Store,
+        version: Callable[[], str],
+        host: Host,
     ) -> None:
         self._policy, self._parameters, self._digest = policy, parameters, digest
-        self.store = store
-        self._finder = Finder(store, policy.embedder, policy.threshold, policy.verify)
+        self._host, self.store = host, host.store
+        self._finder = Finder(self.store, policy.embedder, policy.threshold, policy.verify)
+        self.learning = Learning(policy, host, version) if policy.max_error else None
         self.prepare = self._finder.prepare
 
     def search(
         self, tenant: str | None, passed: Arguments, key: Key, flight: str, must_run: bool
     ) -> Search:
-        """Before the body. It never raises."""
-        search, query, decision = Search(flight), None, None
+        """Before the body: the rules first, then what has been learned. It never raises."""
+        search, decision = Search(tenant, flight), None
         with self._never_failing(key):
             asked = self._parameters.with_defaults(passed)[self._policy.argument]
             search = search._replace(text=latest_text(asked))
-            query = self._query(tenant, passed, key)
-            decision = self._finder.decide(query) if query and not must_run else None
-        if query and decision:
-            if decision.is_served and self._policy.shadow:
-                return search._replace(query=query, shadow_match=decision)
+            search = search._replace(query=self._query(tenant, passed, key))
+            decision = self._decide(search.query) if search.query and not must_run else None
+        if (query := search.query) is None:
+            return search
+        if not (decision and decision.is_served):
+            with self._never_failing(key):
+                search = self._enlist(search, query, must_run)
+            decision = (search.learned and search.learned.match) or decision
+        if decision and decision.is_served and self._policy.shadow:
+            return search._replace(shadow_match=decision)
+        if decision:
             self._record("hit" if decision.is_served else "refusal", query, decision, flight)
-            if decision.is_served:
-                return search._replace(query=query, match=decision)
-        with self._never_failing(key):
-            if query and self._enlist(query, flight):
-                return search._replace(query=query, meaning=query.partition.meaning(query.probe))
-        return search
+        return search._replace(match=decision) if decision and decision.is_served else search
 
     def conclude(self, search: Search, ending: Ending) -> Ending:
-        """After the body: how its value is kept. It never raises."""
+        """After the body: what it teaches, and how its value is kept. It never raises."""
+        if search.query and search.learned and self.learning:
+            with self._never_failing(search.query.key):
+                self.learning.learn(search.tenant, search.learned, search.flight, ending)
         if ending.kind:
             return ending
         if search.query and (match := search.shadow_match):
@@ -97,16 +110,49 @@ class SemanticLayer:
             return f"its text cannot be embedded here ({error})"
         if query is None:
             return f"{self._policy.argument!r} holds no text to match by meaning"
-        return self._finder.decide(query) or "no stored text is near"
+        decision = self._decide(query)
+        if self.learning is None or (decision and decision.is_served):
+            return decision or _NOTHING_NEAR
+        learned = self.learning.consult(query, None)
+        why_not = f"; no learned hit, as {learned.choice.reason}"
+        if decision is None:
+            return learned.match or _NOTHING_NEAR + why_not
+        return learned.match or decision._replace(reason=decision.reason + why_not)
 
-    def invalidate(self, tenant: str | None, forms: list[Arguments]) -> int:
-        """Fence the scope's running flights, then drop what would answer by meaning."""
-        splits = (self._split(tenant, passed) for passed in forms)
-        namespace, dropped = self.store.keyspace.of(tenant), 0
-        for scope, text in {split for split in splits if split}:
-            upkeep.invalidate_tag(self.store, namespace, scope)
-            dropped += self._finder.forget(namespace, scope, text)
+    def invalidate(self, tenant: str | None, calls: list[tuple[Key, Arguments]]) -> int:
+        """Drop what would answer these forms of one call by meaning.
+
+        The scope's tag ends its running flights, and its learned hits from any earlier entry.
+        """
+        keys = {split: key for key, passed in calls if (split := self._split(tenant, passed))}
+        dropped = 0
+        for (scope, text), key in keys.items():
+            dropped += upkeep.invalidate_tag(self.store, key.namespace, scope)
+            proposed = partial(self.learning.proposed, key) if self.learning else None
+            with self._charged(key):
+                dropped += self._finder.forget(key.namespace, scope, text, proposed=proposed)
+            if self.learning:
+                forgetting.bar(self.store, key.namespace, key.task, key.call)
         return dropped
+
+    def _decide(self, query: Query) -> Decision | None:
+        with self._charged(query.key):
+            return self._finder.decide(query)
+
+    def _charged(self, key: Key) -> AbstractContextManager[None]:
+        return charged_to_savings(key.task, self._host) if self._policy.verify else nullcontext()
+
+    def _enlist(self, search: Search, query: Query, must_run: bool) -> Search:
+        """Only the value of a flight that an invalidation could fence may be found by meaning."""
+        if self.learning:
+            learned = self.learning.consult(query, search.flight, must_run=must_run)
+            search, is_enlisted = search._replace(learned=learned), learned.knowledge.is_enlisted
+        else:
+            args = {"serial": search.flight, "scope": query.partition.scope}
+            [is_enlisted] = self.store.run(_ENLIST, query.key.namespace, args)
+        return search._replace(
+            meaning=query.partition.meaning(query.probe) if is_enlisted else None
+        )
 
     def _record(
         self, kind: Kind, query: Query, decision: Decision, flight: str, *answers: str
@@ -133,10 +179,6 @@ class SemanticLayer:
         rest = prompt.rest if self._policy.key else ["scope", prompt.rest]
         others = passed | {argument: rest}
         return self._digest(tenant, others)[:32], prompt.text
-
-    def _enlist(self, query: Query, flight: str) -> bool:
-        args = {"serial": flight, "scope": query.partition.scope}
-        return bool(self.store.run(_ENLIST, query.key.namespace, args)[0])
 
     @contextmanager
     def _never_failing(self, key: Key) -> Iterator[None]:

@@ -1,11 +1,14 @@
 """The policy that also matches by meaning."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, Unpack
 
 from cache_middleware.core import checks
 from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.core.policy import EntryOptions, Exact, Seconds
+
+NOW_SECONDS = 60  # the longest that an answer about the present moment is served
 
 
 class Semantic(Exact):
@@ -16,6 +19,11 @@ class Semantic(Exact):
     embedder: an `Embedder`; the default is a small local model.
     verify: a function of two texts that may vouch for a match which the rules refuse.
     shadow: always run the body, and record each would-be hit beside the real answer.
+    max_error: also learn from the body's answers which requests may share one, and keep the share
+        of wrong answers among those learned hits under this.
+    same_answer: a function that says whether two results are the same answer; the default is
+        equality. It runs in a background thread.
+    max_judgements: the most calls of `same_answer` in a day, for each tenant.
     """
 
     def __init__(
@@ -26,6 +34,10 @@ class Semantic(Exact):
         embedder: Any = None,
         verify: Callable[[str, str], Any] | None = None,
         shadow: bool = False,
+        *,
+        max_error: float | None = None,
+        same_answer: Callable[[Any, Any], Any] | None = None,
+        max_judgements: int = 5000,
         **options: Unpack[EntryOptions],
     ) -> None:
         from cache_middleware.semantic.embedding.embedder import (
@@ -48,3 +60,19 @@ class Semantic(Exact):
         self.embedder = as_embedder(embedder)
         self.verify = checks.function("verify", verify)
         self.shadow = checks.flag("shadow", shadow)
+        self.max_error = None if max_error is None else error_budget(max_error)
+        self.same_answer = checks.function("same_answer", same_answer)
+        self.max_judgements = checks.count("max_judgements", max_judgements)
+        if same_answer and max_error is None:
+            raise ConfigurationError("same_answer is for learning: also set max_error, as to 0.02")
+        if inspect.iscoroutinefunction(same_answer):
+            raise ConfigurationError("same_answer runs in a thread, so it cannot be `async def`")
+
+
+def error_budget(value: object) -> float:
+    """Below the least, the evidence that is kept could never show that the budget holds."""
+    if not isinstance(value, float) or not 0.01 <= value <= 0.25:
+        raise ConfigurationError(
+            f"max_error must be a share from 0.01 to 0.25, such as 0.02 for 2%, not {value!r}"
+        )
+    return value

@@ -1,5 +1,6 @@
 """Reads what lua/counters.lua has counted."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
@@ -25,6 +26,11 @@ class Stats(Mapping[str, Any]):
     uncached: int = 0
     refused: int = 0  # misses that had a near stored text, which was refused
     shadow_hits: int = 0  # misses that would have been hits, but for shadow mode
+    learned_hits: int = 0  # among the semantic hits
+    audits: int = 0  # misses that would have been learned hits, and ran to check them
+    wrong_audits: int = 0
+    learned_error: float | None = None  # the share of audits that were wrong
+    learned_error_interval: tuple[float, float] | None = None  # at 95%
     renewals: int = 0  # background runs for stale entries
     evictions: int = 0
     entries: int = 0
@@ -71,6 +77,7 @@ def summarize(records: Iterable[TenantRecord], task: str | None = None) -> Stats
         for name, counters in record.counters.items():
             if task in (None, name):
                 total.update(counters)
+    audits, wrong = total["audit"], total["audit_wrong"]
     return Stats(
         hits=total["hit"],
         semantic_hits=total["semantic_hit"],
@@ -81,12 +88,26 @@ def summarize(records: Iterable[TenantRecord], task: str | None = None) -> Stats
         uncached=total["uncached"],
         refused=total["refusal"],
         shadow_hits=total["shadow_hit"],
+        learned_hits=total["learned_hit"],
+        audits=audits,
+        wrong_audits=wrong,
+        learned_error=wrong / audits if audits else None,
+        learned_error_interval=error_interval(wrong, audits) if audits else None,
         evictions=total["evictions"],
         entries=entries,
         bytes=size,
         seconds_saved=total["saved_micros"] / 1e6,
         uncached_reasons=_below("reason:", total),
     )
+
+
+def error_interval(wrong: int, audits: int) -> tuple[float, float]:
+    """Wilson's interval at 95%."""
+    z = 1.96
+    centre = wrong + z**2 / 2
+    reach = z * math.sqrt(wrong * (audits - wrong) / (audits or 1) + z**2 / 4)
+    low, high = ((centre + side) / (audits + z**2) for side in (-reach, reach))
+    return max(low, 0), min(high, 1)
 
 
 def read_tenants(store: Store, namespaces: Iterable[Namespace]) -> Iterator[TenantRecord]:

@@ -1,6 +1,7 @@
 import os
 
 from cache_middleware import Embedder, Semantic, TaskCache
+from tests.semantic.topics import topic_of
 from tests.semantic.words import embed_words
 from tests.support.app import hold, make_app, record_run
 
@@ -31,3 +32,8 @@ model = Embedder(os.environ.get("MODEL_NAME", "words-1"), embed_words)
 @app.task(cache=Semantic("question", embedder=model, version=1))
 def ask_named_model(question):
     return f"answer {record_run('ask_named_model')}"
+
+
+@app.task(cache=Semantic("question", embedder=model, max_error=0.05))
+def route(question):
+    return topic_of(question)

@@ -10,6 +10,7 @@ from tests.benchmarks import (
     batches,
     chart,
     headline,
+    learning,
     outage,
     overhead,
     replay,
@@ -24,11 +25,14 @@ ON_SHARED_WORKERS += [replay.replay, wide.sizes, wide.ways, wide.growth]
 ON_THEIR_OWN = [awaited.awaited, overhead.overhead, headline.scaling, wide.costs]
 ON_THEIR_OWN += [versions.versions, wrapped.wrapped]
 ON_THEIR_OWN += [batches.batches, outage.outage]
-PARTS = {part.__name__: part for part in ON_SHARED_WORKERS + ON_THEIR_OWN}
+ON_A_FILE = [learning.learning, learning.learning_shuffles]
+PARTS = {part.__name__: part for part in ON_SHARED_WORKERS + ON_THEIR_OWN + ON_A_FILE}
 DEFAULT = ["hits", "first_hits", "misses", "herd", "overhead", "scaling"]
 
 
 def run(part):
+    if part in ON_A_FILE:
+        return part(arguments)
     if part in ON_THEIR_OWN:
         return part()
     # Only a million entries need more than the defaults.
@@ -41,6 +45,7 @@ def run(part):
 parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}")
 parser.add_argument("--chart", help="also draw the results into this PNG file")
+learning.add_options(parser)
 arguments = parser.parse_args()
 if unknown := set(arguments.parts) - PARTS.keys():
     parser.error(f"no part is named {min(unknown)}")

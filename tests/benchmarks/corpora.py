@@ -14,6 +14,7 @@ import numpy as np
 from rich.progress import track
 
 from cache_middleware import local_embedder
+from cache_middleware.semantic.matching import RULES_VERSION
 
 KEPT = Path(__file__).parents[2] / ".local" / "embeddings"
 QUERIES = 1000
@@ -83,16 +84,19 @@ def _templated(name, size, filler, wording, rewording):
 
 def _embedded(name, texts, queries, sources, prompts):
     random.Random(5).shuffle(prompts)
-    return Corpus(name, texts, _embed(texts), queries, _embed(queries), sources, prompts)
+    return Corpus(name, texts, embed(texts), queries, embed(queries), sources, prompts)
 
 
-def _embed(texts):
+def embed(texts, *, as_requests=False):
+    """`as_requests` gives the vectors of a lookup, which follow the rules' version."""
     embedder = local_embedder()
-    path = KEPT / f"{hashlib.sha256(repr([embedder.name, texts]).encode()).hexdigest()[:16]}.npy"
+    name = repr([embedder.name, texts, *[RULES_VERSION] * as_requests])
+    path = KEPT / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.npy"
     if not path.exists():
         embedder.prepare()
         KEPT.mkdir(parents=True, exist_ok=True)
-        np.save(path, [embedder.embed(text) for text in track(texts, "Embedding", transient=True)])
+        function = embedder.embed_request if as_requests else embedder.embed
+        np.save(path, [function(text) for text in track(texts, "Embedding", transient=True)])
     return np.load(path)
 
 

@@ -24,7 +24,7 @@ from cache_middleware.engine.callers import Call
 from cache_middleware.engine.standalone import Reader
 from cache_middleware.keys.digests import digest
 from cache_middleware.semantic.index.codes import Probe
-from cache_middleware.semantic.index.local import mirrors
+from cache_middleware.semantic.index.local import local_indexes
 from cache_middleware.semantic.index.search import Index
 from cache_middleware.semantic.matching import Matcher
 from cache_middleware.store.leases import Ending, put
@@ -163,15 +163,17 @@ def recall(corpus, rows_found):
 
 def cold_start(ours):
     """A first search in ms, and the most bytes that the process then holds for the index."""
-    mirrors.start_anew()
+    local_indexes.start_anew()
     milliseconds, _ = clocked(ours.search, 0)
-    mirrors.start_anew()
+    local_indexes.start_anew()
     tracemalloc.start()
     for at in range(20):
         ours.search(at)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert mirrors.footprint > len(ours.corpus.texts), "the partition that was filled is searched"
+    assert local_indexes.footprint > len(ours.corpus.texts), (
+        "the partition that was filled is searched"
+    )
     return milliseconds, peak
 
 
@@ -221,7 +223,7 @@ def whole_lookups(ours):
     prompts, verifier = ours.corpus.prompts, mock.Mock(wraps=entailment_verifier())
     verified = SemanticCache(ours.url, verify=verifier)
     for cache in ours.cache, verified:
-        cache.find(ours.corpus.queries[-1] + " Thanks!", TENANT)  # fills its mirror
+        cache.find(ours.corpus.queries[-1] + " Thanks!", TENANT)  # fills its local index
     verifier("Is the model loaded?", "Has the model been loaded?")
 
     def outcome(cache, text):

@@ -15,7 +15,9 @@ def make_ask(app, runs):  # noqa: F811
             return body() if body else len(runs)
 
         app.tasks.pop("ask", None)
-        policy = Semantic("question", **{"embedder": WORDS, "version": 1} | options)
+        policy = Semantic(
+            "question", **{"embedder": WORDS, "version": 1, "skip_decorators": True} | options
+        )
         return app.task(name="ask", cache=policy, shared=False, lazy=False)(ask)
 
     return make

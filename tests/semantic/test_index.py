@@ -1,4 +1,4 @@
-"""The index and its mirrors, on partitions that are large enough to have them."""
+"""The index and its local_indexes, on partitions that are large enough to have them."""
 
 import os
 import threading
@@ -11,7 +11,7 @@ from cache_middleware import local_embedder
 from cache_middleware.keys.digests import digest
 from cache_middleware.semantic.index import search as index
 from cache_middleware.semantic.index.codes import Probe
-from cache_middleware.semantic.index.local import mirrors
+from cache_middleware.semantic.index.local import local_indexes
 from cache_middleware.semantic.index.search import Index, Partition, model_id
 from cache_middleware.store import upkeep
 from cache_middleware.store.address import Address
@@ -23,7 +23,7 @@ from worker.local import wait_until
 
 
 class Shelf:
-    """One partition as one process sees it. Each has a mirror of its own."""
+    """One partition as one process sees it. Each has a local index of its own."""
 
     def __init__(self, url, tenant="acme", scope="scope", **limits):
         self.store = Store(Address(url), "test", Limits(**limits))
@@ -49,8 +49,8 @@ class Shelf:
         return [candidate.text for candidate in found]
 
     @property
-    def mirrored(self):
-        with mirrors.hold((self.store.server, self.partition)) as held:
+    def copied(self):
+        with local_indexes.hold((self.store.server, self.partition)) as held:
             return held.size
 
 
@@ -61,7 +61,7 @@ def rng():
 
 @pytest.fixture
 def shelf(redis_url):
-    mirrors.start_anew()
+    local_indexes.start_anew()
     return Shelf(redis_url)
 
 
@@ -108,7 +108,7 @@ def test_what_another_process_stores_is_found_at_once(shelf, redis_url, rng, mea
     other.fill(scattered(rng, meanwhile), "newer")
     other.add("newest", vector)
     assert shelf.find(vector) == ["newest"]
-    assert shelf.mirrored == 51 + meanwhile
+    assert shelf.copied == 51 + meanwhile
 
     other.remove("newest")
     assert shelf.find(vector) == []
@@ -151,7 +151,7 @@ def test_a_cluster_is_searched_even_while_the_slot_moves(rng):
             assert shelf.find(vector, count=1) == ["moved"]
 
 
-@pytest.mark.parametrize("others", [0, 40], ids=["read whole", "mirrored"])
+@pytest.mark.parametrize("others", [0, 40], ids=["read whole", "copied"])
 def test_a_long_text_comes_back_whole(shelf, rng, others):
     vectors = scattered(rng, 4)
     texts = ["é" * 1023 + "a", "é" * 1024, "é" * 1024 + "a", "é" * 50_000]
@@ -188,18 +188,18 @@ def test_expired_entries_hide_no_live_one_behind_them(shelf, redis_client, rng, 
     assert shelf.find(vector) == ["alive"]
 
 
-def test_a_mirror_sheds_members_that_no_search_has_met(shelf, rng):
+def test_a_local_index_sheds_members_that_no_search_has_met(shelf, rng):
     vectors = scattered(rng, 400)
     shelf.fill(vectors)
     shelf.find(vectors[-1])
-    assert shelf.mirrored == 400
+    assert shelf.copied == 400
     upkeep.set_quota(shelf.store, shelf.namespace, None, 100)
     assert shelf.find(vectors[-1]) == ["filler 399"]
-    assert shelf.mirrored == 100
+    assert shelf.copied == 100
 
 
 @pytest.mark.parametrize("event", ["flush", "purge", "restart"])
-def test_a_mirror_starts_again_after(start_redis, rng, event):
+def test_a_local_index_starts_again_after(start_redis, rng, event):
     server = start_redis()
     shelf, old, new = Shelf(server.url), scattered(rng, 40), scattered(rng, 30)
     shelf.fill(old)
@@ -210,7 +210,7 @@ def test_a_mirror_starts_again_after(start_redis, rng, event):
         "restart": lambda: server.restart(keep_data=True),
     }[event]()
     Shelf(server.url).fill(new, "new")
-    assert [shelf.find(old[0]), shelf.find(new[0]), shelf.mirrored] == [[], ["new 0"], 30]
+    assert [shelf.find(old[0]), shelf.find(new[0]), shelf.copied] == [[], ["new 0"], 30]
 
 
 def test_entries_kept_over_a_restart_are_still_found(start_redis, rng):
@@ -234,28 +234,28 @@ def test_small_partitions_cost_a_process_nothing(shelf, redis_url, rng):
         shelf.partition = shelf.partition._replace(scope=f"chat {at}")
         shelf.add("only", vector)
         assert shelf.find(vector) == ["only"]
-    assert mirrors.footprint == 0
+    assert local_indexes.footprint == 0
 
 
-def test_mirrors_are_bounded_together(shelf, redis_url, rng, monkeypatch):
-    monkeypatch.setattr(mirrors, "max_bytes", 15_000)
+def test_local_indexes_are_bounded_together(shelf, redis_url, rng, monkeypatch):
+    monkeypatch.setattr(local_indexes, "max_bytes", 15_000)
     shelves, vectors = [Shelf(redis_url, f"tenant {at}") for at in range(8)], scattered(rng, 40)
     for at, each in enumerate(shelves):
         each.fill(vectors, f"of {at}")
     for at, each in [*enumerate(shelves)] * 2:
         assert each.find(vectors[3]) == [f"of {at} 3"]
-        assert 0 < mirrors.footprint <= 15_000
+        assert 0 < local_indexes.footprint <= 15_000
 
 
-def test_an_oversized_partition_is_mirrored_from_its_newest_but_invalidated_whole(
+def test_an_oversized_partition_is_copied_from_its_newest_but_invalidated_whole(
     shelf, rng, monkeypatch
 ):
-    monkeypatch.setattr(mirrors, "max_bytes", 7400)  # a hundred rows
+    monkeypatch.setattr(local_indexes, "max_bytes", 7400)  # a hundred rows
     monkeypatch.setattr(index, "_PAGE", 20)
     vectors = scattered(rng, 300)
     shelf.fill(vectors)
     assert [shelf.find(vectors[299]), shelf.find(vectors[0])] == [["filler 299"], []]
-    assert shelf.mirrored <= 100
+    assert shelf.copied <= 100
     assert shelf.find(vectors[0], ignore_breaker=True) == ["filler 0"]
 
 
@@ -264,12 +264,12 @@ def test_a_cold_process_that_runs_out_of_time_goes_on_next_time(shelf, rng, monk
     shelf.fill(vectors)
     monkeypatch.setattr(index, "_PATIENCE", 0)
     assert shelf.find(vectors[-1]) == []
-    assert 0 < shelf.mirrored < 300
+    assert 0 < shelf.copied < 300
     monkeypatch.undo()
     assert shelf.find(vectors[-1]) == ["filler 299"]
 
 
-def test_threads_share_one_mirror(shelf, rng):
+def test_threads_share_one_local_index(shelf, rng):
     vectors = scattered(rng, 400)
 
     def store_and_find(at):
@@ -278,13 +278,13 @@ def test_threads_share_one_mirror(shelf, rng):
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(store_and_find, range(400))) == [[f"text {at}"] for at in range(400)]
-    assert shelf.mirrored == 400
+    assert shelf.copied == 400
 
 
 def test_a_child_searches_though_its_parent_was_searching_at_the_fork(shelf, rng):
     vectors = scattered(rng, 40)
     shelf.fill(vectors)
-    with mirrors.hold((shelf.store.server, shelf.partition)):
+    with local_indexes.hold((shelf.store.server, shelf.partition)):
         if not (child := os.fork()):
             threading.Timer(20, os._exit, [2]).start()
             try:

@@ -1,13 +1,17 @@
 """Matching by meaning on real workers, with the default model."""
 
 import os
+import re
 import subprocess
 import sys
 
 import pytest
+from celery.bin.celery import celery
+from click.testing import CliRunner
 
 from cache_middleware import local_embedder, tenant
 from cache_middleware.semantic.records import read_records
+from tests.semantic.topics import questions, topic_of
 from worker.local import wait_until
 
 pytestmark = pytest.mark.deployment("tests.apps.meaning", workers=2, concurrency=2, shared=True)
@@ -42,16 +46,19 @@ def test_a_rewording_is_served_and_a_near_miss_is_not(celery_setup):
 
 def test_every_worker_finds_an_entry_at_once(celery_setup):
     ask, names = celery_setup.tasks.ask, [worker.hostname for worker in celery_setup.workers]
-    for name in names:  # left to itself, the broker may give every first call to one worker
-        assert ask.app.control.add_consumer(name, destination=[name], reply=True, timeout=30)
+    control, stored = ask.app.control, {}
 
-    def answer(question, name):
-        return ask.apply_async([question], queue=name).get(timeout=30)
+    def answer(question):
+        return ask.apply_async([question], queue="turns").get(timeout=30, interval=0.01)
 
-    for number in range(1, 41):  # past the size at which a partition gets its mirrors
-        question = f"Where is parcel {number} now?"
-        assert answer(question, names[number % 2]) == f"answer {number}"
-        assert {answer(question.replace(" ", "  "), name) for name in names} == {f"answer {number}"}
+    for name in 2 * names:  # left to itself, the broker may give every first call to one worker
+        assert control.add_consumer("turns", destination=[name], reply=True, timeout=30)
+        assert {text: answer(text.replace(" ", "  ")) for text in stored} == stored
+        for _ in range(10):  # soon past the size at which a partition gets its local indexes
+            question = f"Where is parcel {len(stored)}?"
+            stored[question] = answer(question)
+        assert control.cancel_consumer("turns", destination=[name], reply=True, timeout=30)
+    assert len(set(stored.values())) == 40
     assert {run.hostname for run in celery_setup.runs("ask")} == set(names)
 
 
@@ -119,3 +126,15 @@ print(set(answers), {{"onnxruntime", "cache_middleware.semantic.index"}} & sys.m
         [sys.executable, "-c", program], env=os.environ | celery_setup.env, capture_output=True
     )
     assert done.stdout.decode().strip() == "{'answer 1'} set()", done.stderr
+
+
+def test_workers_learn_together_and_the_command_reports_it(celery_setup):
+    route, cache, asked = celery_setup.tasks.route, celery_setup.tasks.cache, questions(400)
+    results = [route.delay(question) for question in asked]
+    assert [result.get(timeout=60, interval=0.01) for result in results] == [*map(topic_of, asked)]
+
+    stats = cache.stats("acme")
+    assert stats.learned_hits > 150
+    assert stats.learned_hits + stats.misses == 400
+    printed = CliRunner().invoke(celery, ["-A", "tests.apps.meaning", "cache", "stats"]).output
+    assert re.search(rf"serves: it expects .*Learned hits +{stats.learned_hits}", printed, re.S)

@@ -1,17 +1,22 @@
-"""`celery cache calibrate`: try thresholds on labelled pairs. It needs no server."""
+"""`celery cache calibrate`: try thresholds on pairs, or budgets on traffic. It needs no server."""
 
 import importlib.util
 import pkgutil
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import click
 
 from cache_middleware.admin.commands import output
 from cache_middleware.admin.commands.options import json_option
+from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.semantic import calibrate as calibration
-from cache_middleware.semantic.labelled_pairs import PairsError, read_pairs
+from cache_middleware.semantic.labelled_pairs import Exchange, Pair, PairsError, read_labelled
+from cache_middleware.semantic.policy import error_budget
 from cache_middleware.semantic.verifying.verifier import entailment_verifier
 
 _LONGEST_TEXT = 160
@@ -34,6 +39,13 @@ def _plottable(ctx: click.Context, parameter: click.Parameter, path: Path | None
     return path
 
 
+def _budgets(ctx: click.Context, _: click.Parameter, values: tuple[float, ...]) -> list[float]:
+    try:
+        return [error_budget(value) for value in values]
+    except ConfigurationError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option(
@@ -42,6 +54,15 @@ def _plottable(ctx: click.Context, parameter: click.Parameter, path: Path | None
     default=0.95,
     show_default=True,
     help="The threshold whose mistakes are listed.",
+)
+@click.option(
+    "--max-error",
+    "budgets",
+    type=float,
+    multiple=True,
+    callback=_budgets,
+    metavar="SHARE",
+    help="A budget to try on requests; repeat it for more.  [default: 0.01, 0.02, 0.05]",
 )
 @click.option("--embedder", metavar="MODULE:NAME", callback=_imported, help="Your own embedder.")
 @click.option(
@@ -64,35 +85,106 @@ def _plottable(ctx: click.Context, parameter: click.Parameter, path: Path | None
 @json_option
 def calibrate(
     file: Path,
+    budgets: list[float],
     worst: int,
     max_wrong: float | None,
-    plot: Path | None,
     encoding: str,
+    **options: Any,
+) -> None:
+    """Count right and wrong semantic hits on your own data.
+
+    FILE is CSV or JSON Lines. With the columns a, b and same, its pairs are judged at several
+    thresholds. With the columns text and answer, its requests are replayed at several budgets.
+    """
+    try:
+        pairs, exchanges = read_labelled(file, encoding)
+    except PairsError as error:
+        raise click.BadParameter(str(error), param_hint="FILE") from None
+    if pairs and budgets:
+        raise click.UsageError("--max-error needs a file with the columns text and answer.")
+    if exchanges and max_wrong is not None:
+        raise click.UsageError("--max-wrong needs a file with the columns a, b and same.")
+    if pairs:
+        _judge_pairs(pairs, worst, max_wrong, **options)
+    else:
+        _replay(exchanges, budgets or calibration.BUDGETS, **options)
+
+
+def _progress(label: str, **options: Any) -> Any:
+    hidden = not sys.stderr.isatty()
+    return click.progressbar(label=label, file=sys.stderr, hidden=hidden, **options)
+
+
+@contextmanager
+def _plotting(path: Path) -> Iterator[ModuleType]:
+    from cache_middleware.semantic import calibration_plot  # matplotlib is an extra
+
+    try:
+        yield calibration_plot
+    except OSError as error:
+        raise click.FileError(str(path), error.strerror) from None
+
+
+def _replay(
+    exchanges: list[Exchange],
+    budgets: Sequence[float],
+    plot: Path | None,
     as_json: bool,
     **matching: Any,
 ) -> None:
-    """Count right and wrong semantic hits by threshold.
+    with _progress("Requests", length=2 * len(exchanges)) as bar:
+        results = calibration.replay(exchanges, budgets=budgets, progress=bar.update, **matching)
+    rows = [
+        {"name": result.name, **vars(result)}
+        | {"learned": len(result.learned), "learned_wrong": result.learned_wrong}
+        for result in results
+    ]
+    answers = len({exchange.answer for exchange in exchanges})
+    if as_json:
+        output.print_json({"requests": len(exchanges), "answers": answers, "results": rows})
+    else:
+        output.say(f"{len(exchanges):,} requests with {answers:,} different answers")
+        output.say()
+        _print_replay(rows)
+    if plot:
+        with _plotting(plot) as plots:
+            plots.save_replay_plot(results, plot)
 
-    FILE is CSV or JSON Lines with the columns a, b and same.
-    """
-    try:
-        pairs = read_pairs(file, encoding)
-    except PairsError as error:
-        raise click.BadParameter(str(error), param_hint="FILE") from None
-    hidden = not sys.stderr.isatty()
-    with click.progressbar(pairs, label="Pairs", file=sys.stderr, hidden=hidden) as progress:
+
+def _print_replay(rows: list[dict[str, Any]]) -> None:
+    def share(title: str, part: str, whole: str) -> output.Column:
+        return output.Column(title, lambda row: _share(row[part], row[whole]), is_figure=True)
+
+    columns = [
+        output.Column("Cache", lambda row: row["name"]),
+        share("Answered", "hits", "calls"),
+        share("Wrong", "wrong", "hits"),
+        output.figure("Learned hits", "learned"),
+        share("Wrong among them", "learned_wrong", "learned"),
+    ]
+    output.print_table(columns, rows)
+    for row in rows:
+        if row["max_error"] and not row["is_serving"]:
+            output.say(f"{row['name']} holds back at the end: {row['reason']}.")
+
+
+def _judge_pairs(
+    pairs: list[Pair],
+    worst: int,
+    max_wrong: float | None,
+    plot: Path | None,
+    as_json: bool,
+    **matching: Any,
+) -> None:
+    with _progress("Pairs", iterable=pairs) as progress:
         result = calibration.calibrate(progress, **matching)
     if as_json:
         output.print_json(_document(result, worst))
     else:
         _print(result, worst)
     if plot:
-        from cache_middleware.semantic.calibration_plot import save_plot
-
-        try:
-            save_plot(result, plot)
-        except OSError as error:
-            raise click.FileError(str(plot), error.strerror) from None
+        with _plotting(plot) as plots:
+            plots.save_plot(result, plot)
     if max_wrong is not None and not result.different:
         raise click.UsageError("--max-wrong needs some pairs whose label is false.")
     if max_wrong is not None and 100 * len(result.wrong_hits) > max_wrong * result.different:

@@ -47,10 +47,32 @@ def print_stats(report: Report) -> None:
     say()
     print_table([TENANT, _CALLS, *_SAVINGS, *_STORAGE], report["tenants"])
     _say_left_out(report["tenant_count"] - len(report["tenants"]))
+    for row in report["learning"]:
+        say()
+        _print_learning(row)
     for row in report["uncached"]:
         calls = formats.counted(row["calls"], "call", "calls")
         say()
         say(f"{calls} of {row['task']} ran uncached: {row['advice']}.")
+
+
+def _print_learning(row: dict[str, Any]) -> None:
+    state = "would serve" if row["is_shadow"] else "serves"
+    low, high = row["interval"]
+    error = row["audits"] and (
+        f"{row['error']:.1%} of {formats.count(row['audits'])} audits ({low:.1%} to {high:.1%})"
+    )
+    print_fields(
+        {
+            "Learning": f"{state if row['is_serving'] else 'holds back'}: {row['reason']}",
+            "Task": row["task"],
+            "Tenant": TENANT.cell(row),
+            "Would-be hits" if row["is_shadow"] else "Learned hits": formats.count(row["hits"]),
+            "Wrong": error or "no audit yet",
+            "Budget": f"{100 * row['max_error']:g}%",
+            "Judgements": formats.count(row["judgements"]) if row["judgements"] else None,
+        }
+    )
 
 
 def print_flights(report: Report) -> None:

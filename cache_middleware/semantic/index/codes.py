@@ -1,4 +1,4 @@
-"""What the index keeps of a text: 256 sign bits, its landmark, and its vector in bytes."""
+"""What the index keeps of a text: 256 sign bits, a checksum of its numbers, and its vector."""
 
 import re
 import zlib
@@ -27,16 +27,19 @@ class Probe:
         self.projection = _project(vector)
         self.code = np.packbits(self.projection > 0)
         self._numbers = _numbers(text)
-        self.landmark = zlib.crc32(b" ".join(self._numbers))  # 0 where there are none
+        self.numbers_checksum = zlib.crc32(b" ".join(self._numbers))  # 0 where there are none
 
     def sketch(self) -> bytes:
-        """What a mirror holds."""
-        return self.landmark.to_bytes(4, "little") + self.code.tobytes()
+        """What a local index holds."""
+        return self.numbers_checksum.to_bytes(4, "little") + self.code.tobytes()
+
+    def quantized(self) -> NDArray[np.int8]:
+        """A byte for each dimension, which keeps a cosine within about 0.001."""
+        scaled: Vector = self.vector * (127 / np.abs(self.vector).max())
+        return np.rint(scaled).astype(np.int8)
 
     def stored(self) -> bytes:
-        """A byte for each dimension, which keeps a cosine within about 0.001, then the text."""
-        scaled: Vector = self.vector * (127 / np.abs(self.vector).max())
-        return np.rint(scaled).astype(np.int8).tobytes() + self.text.encode(errors="surrogatepass")
+        return self.quantized().tobytes() + self.text.encode(errors="surrogatepass")
 
     def text_of(self, stored: bytes) -> str:
         """Empty where it cannot be read."""
@@ -45,7 +48,7 @@ class Probe:
         except UnicodeDecodeError:
             return ""
 
-    def shares_landmark(self, stored: bytes) -> bool:
+    def has_same_numbers(self, stored: bytes) -> bool:
         if not self._numbers or stored.find(self._numbers[-1], len(self.vector)) < 0:
             return False  # a quick way out for most
         return _numbers(self.text_of(stored)) == self._numbers
@@ -75,5 +78,5 @@ def _signs(width: int) -> NDArray[np.float32]:
 
 
 def _numbers(text: str) -> list[bytes]:
-    """Their checksum is the text's landmark: embedders hardly tell order 4821 from 4812."""
+    """Kept apart from the vector, because embedders hardly tell order 4821 from 4812."""
     return [number.encode() for number in sorted(_NUMBERS.findall(text))]

@@ -1,18 +1,15 @@
 """A process's copy of a partition's bit codes. It only proposes: Redis says what is alive."""
 
 import os
-import threading
-from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cache_middleware.core.errors import ConfigurationError
-from cache_middleware.core.forks import restart_after_fork
 from cache_middleware.semantic.index.codes import CODE_BYTES, Bytes
+from cache_middleware.semantic.index.copies import LocalCopies, LocalCopy
 
 _SIZE_VARIABLE = "TASK_CACHE_MIRROR_MB"
 _DEFAULT_MB = "52"  # a million entries, with room to grow
@@ -23,29 +20,28 @@ MEMBER = np.dtype(
         ("partition", "V12"),
         ("stamp", ">u8"),
         ("serial", ">u8"),
-        ("landmark", "<u4"),
+        ("numbers", "<u4"),
         ("code", "u1", (4, 8)),
     ]
 )
 _ROW_BYTES = 44
-_MIRROR_BYTES = 3000  # what one costs while it is empty
+_EMPTY_BYTES = 3000  # what one costs while it is empty
 _BLOCK_ROWS = 131_072  # a scan's temporaries stay in the processor's cache
 _BALANCE_SAMPLE = 128
-_LANDMARKS, _SERIALS = 4, 5  # among a mirror's arrays, after the four words of the code
+_NUMBERS, _SERIALS = 4, 5  # among the arrays, after the four words of the code
 
 Rows = NDArray[np.intp]
 
 
-class Mirror:
-    """Rows of a code, a landmark and a serial, oldest first but for the gaps that were filled.
+class LocalIndex(LocalCopy):
+    """Rows of a code, a checksum of numbers and a serial, roughly oldest first.
 
     Each byte of the codes is a column of its own, so that a scan reads only those that it wants.
     """
 
     def __init__(self, name: Hashable, max_bytes: int) -> None:
-        self.name, self.lock = name, threading.Lock()
-        self.counted_bytes = 0
-        self._max_rows = (max_bytes - _MIRROR_BYTES) // _ROW_BYTES
+        super().__init__(name, max_bytes)
+        self._max_rows = (max_bytes - _EMPTY_BYTES) // _ROW_BYTES
         self.reset()
 
     def reset(self, epoch: bytes = b"", cursor: bytes = b"", expected: int = 0) -> None:
@@ -60,7 +56,7 @@ class Mirror:
 
     @property
     def footprint(self) -> int:
-        return _MIRROR_BYTES + _ROW_BYTES * len(self._arrays[_SERIALS])
+        return _EMPTY_BYTES + _ROW_BYTES * len(self._arrays[_SERIALS])
 
     def extend(self, members: bytes, cursor: bytes, *, is_bounded: bool = True) -> None:
         new = np.frombuffer(members, MEMBER)
@@ -68,7 +64,7 @@ class Mirror:
             self._let_oldest_go(self.size + len(new) - self._max_rows * 7 // 8)
         start, end = self.size, self.size + len(new)
         words = new["code"].transpose(1, 2, 0)
-        for at, values in enumerate([*words, new["landmark"], new["serial"]]):
+        for at, values in enumerate([*words, new["numbers"], new["serial"]]):
             if self._arrays[at].shape[-1] < end:  # one at a time, so there are never two of all
                 self._arrays[at] = self._grown(self._arrays[at], end)
             self._arrays[at][..., start:end] = values
@@ -89,10 +85,10 @@ class Mirror:
 
     def codes(self, rows: Rows) -> Bytes:
         """A column of 32 bytes for each row."""
-        return np.concatenate([word.take(rows, axis=1) for word in self._arrays[:_LANDMARKS]])
+        return np.concatenate([word.take(rows, axis=1) for word in self._arrays[:_NUMBERS]])
 
-    def rows_with(self, landmark: int) -> Rows:
-        rows: Rows = (self._arrays[_LANDMARKS][: self.size] == landmark).nonzero()[0]
+    def rows_with(self, numbers_checksum: int) -> Rows:
+        rows: Rows = (self._arrays[_NUMBERS][: self.size] == numbers_checksum).nonzero()[0]
         return rows
 
     def add_distances(self, distances: Bytes, code: Bytes, columns: Sequence[int]) -> None:
@@ -126,45 +122,6 @@ def _with_room(rows: int) -> int:
     return rows + rows // 8
 
 
-class Mirrors:
-    """All of a process's mirrors. Those used longest ago go when they exceed `max_bytes`."""
-
-    def __init__(self, max_bytes: int) -> None:
-        self.max_bytes = max_bytes
-        self.start_anew()
-        restart_after_fork(self)
-
-    def start_anew(self) -> None:
-        self._lock = threading.Lock()
-        self._mirrors: OrderedDict[Hashable, Mirror] = OrderedDict()
-        self.footprint = 0
-
-    @contextmanager
-    def hold(self, name: Hashable) -> Iterator[Mirror]:
-        """A partition's mirror, for this thread alone. One that stays unused is not kept."""
-        with self._lock:
-            if (mirror := self._mirrors.get(name)) is None:
-                mirror = self._mirrors[name] = Mirror(name, self.max_bytes)
-            self._mirrors.move_to_end(name)
-        with mirror.lock:
-            try:
-                yield mirror
-            finally:
-                if mirror.footprint != mirror.counted_bytes or not mirror.epoch:
-                    self.account(mirror)
-
-    def account(self, mirror: Mirror) -> None:
-        with self._lock:
-            if self._mirrors.get(mirror.name) is not mirror:
-                return
-            self.footprint += mirror.footprint - mirror.counted_bytes
-            mirror.counted_bytes = mirror.footprint
-            if not mirror.epoch or mirror.footprint > self.max_bytes:
-                self.footprint -= self._mirrors.pop(mirror.name).counted_bytes
-            while self.footprint > self.max_bytes:
-                self.footprint -= self._mirrors.popitem(last=False)[1].counted_bytes
-
-
 def _max_bytes() -> int:
     megabytes = os.environ.get(_SIZE_VARIABLE) or _DEFAULT_MB
     if not megabytes.isdecimal() or int(megabytes) < 1:
@@ -172,4 +129,4 @@ def _max_bytes() -> int:
     return int(megabytes) * 1_000_000
 
 
-mirrors = Mirrors(_max_bytes())
+local_indexes = LocalCopies(LocalIndex, _max_bytes())

@@ -1,4 +1,4 @@
-"""Which rows of a mirror are worth reading from Redis: scan a few bytes, then rank by all 32.
+"""Which rows of a local index are worth reading from Redis: scan a few bytes, then rank by all 32.
 
 A numpy call costs microseconds here however little it does, so there are as few as can be.
 """
@@ -11,7 +11,7 @@ import numpy as np
 
 from cache_middleware.semantic.embedding.embedder import Vector
 from cache_middleware.semantic.index.codes import CODE_BITS, CODE_BYTES, Bytes, Probe
-from cache_middleware.semantic.index.local import Mirror, Rows
+from cache_middleware.semantic.index.local import LocalIndex, Rows
 
 _BYTES_A_PASS, _MOST_BYTES = 8, 24  # a distance must fit in a byte
 # A distance counts chance flips, so these two margins are in square roots of a distance.
@@ -32,16 +32,16 @@ _TABLE_STARTS = 256 * np.arange(CODE_BYTES)[:, None]
 _ONES = np.ones(CODE_BYTES, np.float32)
 
 
-def propose(mirror: Mirror, probe: Probe, floor: float, count: int) -> list[int]:
-    """The `count` rows that seem nearest and their rivals, and so again for the landmark."""
-    if not mirror.size:
+def propose(local: LocalIndex, probe: Probe, floor: float, count: int) -> list[int]:
+    """The `count` rows that seem nearest and their rivals, and the same among equal numbers."""
+    if not local.size:
         return []
-    ranking = _Ranking(mirror, probe, floor)
+    ranking = _Ranking(local, probe, floor)
     distances, radius, limit = ranking.scan(count)
     rows = ranking.best(_within(distances, limit), count)
-    if not probe.landmark:
+    if not probe.numbers_checksum:
         return rows
-    marked = mirror.rows_with(probe.landmark)
+    marked = local.rows_with(probe.numbers_checksum)
     if len(marked) <= count:
         return list({*rows, *marked.tolist()})
     distances = distances[marked]
@@ -49,17 +49,17 @@ def propose(mirror: Mirror, probe: Probe, floor: float, count: int) -> list[int]
     return list({*rows, *ranking.best(marked, count)})
 
 
-def propose_newest(mirror: Mirror, probe: Probe, floor: float, newest: int) -> list[int]:
+def propose_newest(local: LocalIndex, probe: Probe, floor: float, newest: int) -> list[int]:
     """All of the last rows that may lie at cosine `floor` or more."""
     if not newest:
         return []
-    rows = np.arange(max(0, mirror.size - newest), mirror.size)
-    return _Ranking(mirror, probe, floor).best(rows, newest)
+    rows = np.arange(max(0, local.size - newest), local.size)
+    return _Ranking(local, probe, floor).best(rows, newest)
 
 
 class _Ranking:
-    def __init__(self, mirror: Mirror, probe: Probe, floor: float) -> None:
-        self._mirror, self._probe, self._floor = mirror, probe, floor
+    def __init__(self, local: LocalIndex, probe: Probe, floor: float) -> None:
+        self._local, self._probe, self._floor = local, probe, floor
         projection = probe.projection.reshape(CODE_BYTES, 8)
         self._signs = np.sign(projection)
         # A bit weighs by how sure the probe is of it. The weights' sizes add up to 1.
@@ -68,18 +68,18 @@ class _Ranking:
     def scan(self, count: int) -> tuple[Bytes, int, int]:
         """Hamming distances over the most telling bytes, the floor's radius, and a limit to rank.
 
-        A bit tells most if near vectors share it and the mirror's other rows do not. Where too
+        A bit tells most if near vectors share it and the index's other rows do not. Where too
         many rows remain within the limit, further bytes are read.
         """
-        mirror, signs, floor = self._mirror, self._signs, min(self._floor, 0.99)
+        local, signs, floor = self._local, self._signs, min(self._floor, 0.99)
         # Each sign's mean over all vectors at the floor.
         means = np.tanh(self._weights * (_STEEPNESS * floor / math.sqrt(1 - floor**2)))
-        order = np.vecdot(means, mirror.balance - signs).argsort().tolist()
+        order = np.vecdot(means, local.balance - signs).argsort().tolist()
         agreements = np.vecdot(means, signs).tolist()
-        distances, flips = np.zeros(mirror.size, np.uint8), 0.0
+        distances, flips = np.zeros(local.size, np.uint8), 0.0
         for start in range(0, _MOST_BYTES, _BYTES_A_PASS):
             columns = order[start : start + _BYTES_A_PASS]
-            mirror.add_distances(distances, self._probe.code, columns)
+            local.add_distances(distances, self._probe.code, columns)
             flips += sum([8 - agreements[at] for at in columns]) / 2
             radius = int(flips + _RADIUS_MARGIN * math.sqrt(flips))
             limit, rows_within = _limit(distances, radius, count)
@@ -92,7 +92,7 @@ class _Ranking:
         if not len(rows):
             return []
         table = self._weights @ _SIGNS_OF_BYTES  # what each value of each byte adds to an estimate
-        estimates = _ONES @ table.take(self._mirror.codes(rows) + _TABLE_STARTS)
+        estimates = _ONES @ table.take(self._local.codes(rows) + _TABLE_STARTS)
         spares = min(_MOST_SPARES, _SPARE_CHARACTERS // (len(self._probe.text) + 1))
         order = estimates.argsort()[-count - max(spares, _FEWEST_SPARES) :]
         rising = estimates.take(order).tolist()

@@ -1,4 +1,4 @@
-"""Finds the entries whose vectors are nearest. Redis is the truth; a mirror only proposes."""
+"""Finds the entries whose vectors are nearest. Redis is the truth; a local index proposes."""
 
 import time
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from cache_middleware.semantic.index.codes import CODES_VERSION, Probe
-from cache_middleware.semantic.index.local import MEMBER, Mirror, mirrors
+from cache_middleware.semantic.index.local import MEMBER, LocalIndex, local_indexes
 from cache_middleware.semantic.index.proposals import propose, propose_newest
 from cache_middleware.semantic.matching import RULES_VERSION
 from cache_middleware.store.keyspace import Namespace
@@ -25,8 +25,8 @@ _NEWS = 64  # as in search.lua
 _PAGE = 4000
 _MOST_PROPOSED = 128
 _ROWS_PER_DROP = 50
-# An invalidation looks below the floor: other mirrors scan other bytes, and may find by luck.
-_INSISTENT_FLOOR = 0.75
+# An invalidation looks below the floor: other processes scan other bytes, and may find by luck.
+_INVALIDATION_FLOOR = 0.75
 # A lookup that has not caught up by then decides on what it has, and the next one goes on.
 _PATIENCE = 2.0
 
@@ -49,8 +49,12 @@ class Partition(NamedTuple):
         rest = sha256(model + " ".join(identical).encode()).digest()
         return cls(namespace, scope, (model[:_MODEL_BYTES] + rest)[:_ID_BYTES])
 
+    @property
+    def model(self) -> bytes:
+        return self.id[:_MODEL_BYTES]
+
     def has_model(self, model: bytes) -> bool:
-        return self.id.startswith(model[:_MODEL_BYTES])
+        return model.startswith(self.model)
 
     def meaning(self, probe: Probe) -> Meaning:
         stored, width = probe.stored(), len(probe.vector)
@@ -96,12 +100,12 @@ class Index:
     def search(
         self, partition: Partition, probe: Probe, floor: float, count: int, task: str = ""
     ) -> list[Candidate]:
-        """The `count` nearest at cosine `floor` or more, and any with the probe's landmark."""
-        with mirrors.hold((self._store.server, partition)) as mirror:
-            if self._ignore_breaker and mirror.is_partial:
-                mirror.reset()
-            reach = floor * _INSISTENT_FLOOR if self._ignore_breaker else floor
-            entries = self._gather(mirror, partition, probe, reach, count)
+        """The `count` nearest at cosine `floor` or more, and any with the probe's numbers."""
+        with local_indexes.hold((self._store.server, partition)) as local:
+            if self._ignore_breaker and local.is_partial:
+                local.reset()
+            reach = floor * _INVALIDATION_FLOOR if self._ignore_breaker else floor
+            entries = self._gather(local, partition, probe, reach, count)
         found, owners = len(entries), self._open_texts(partition, probe, entries, task)
         if self._ignore_breaker and len(entries) < found:  # they may have hidden others
             return self.search(partition, probe, floor, count)
@@ -109,8 +113,8 @@ class Index:
             return []
         cosines = probe.similarities(list(entries.values()))
         ranked = sorted(zip(cosines, entries, strict=True), reverse=True)
-        further = ranked[count:] if probe.landmark else []
-        marked = [each for each in further if probe.shares_landmark(entries[each[1]])]
+        further = ranked[count:] if probe.numbers_checksum else []
+        marked = [each for each in further if probe.has_same_numbers(entries[each[1]])]
         return [
             Candidate(str(serial), text, min(cosine, 1.0), owners.get(serial))
             for cosine, serial in ranked[:count] + marked
@@ -125,9 +129,8 @@ class Index:
             yield partition
             start = b"(" + partition.id + b"\xff"
 
-    def drop(self, partition: Partition, candidates: list[Candidate]) -> int:
+    def drop(self, partition: Partition, serials: list[str]) -> int:
         """Returns how many could still answer."""
-        serials = [candidate.serial for candidate in candidates]
         batches = (
             serials[at : at + _ROWS_PER_DROP] for at in range(0, len(serials), _ROWS_PER_DROP)
         )
@@ -160,49 +163,49 @@ class Index:
         return owners
 
     def _gather(
-        self, mirror: Mirror, partition: Partition, probe: Probe, floor: float, count: int
+        self, local: LocalIndex, partition: Partition, probe: Probe, floor: float, count: int
     ) -> Entries:
-        """One round trip, unless a stale mirror matters."""
+        """One round trip, unless the local index is too far behind."""
         deadline = float("inf") if self._ignore_breaker else time.monotonic() + _PATIENCE
         wanted, has_caught_up = count, False
         while True:
-            size, epoch, news, entries, gone = self._ask(mirror, partition, probe, floor, wanted)
+            size, epoch, news, entries, gone = self._ask(local, partition, probe, floor, wanted)
             if epoch is None:
-                if mirror.epoch:
-                    mirror.reset()
+                if local.epoch:
+                    local.reset()
                 return self._completed(partition, probe, news)
-            if epoch != mirror.epoch:
-                mirror.reset(epoch, news, size)
-                mirrors.account(mirror)  # others make room before this one fills
-                self._catch_up(mirror, partition, deadline)
-            elif mirror.size > size + size // 4 + _NEWS:  # too many of its members have gone
-                mirror.reset()
+            if epoch != local.epoch:
+                local.reset(epoch, news, size)
+                local_indexes.account(local)  # others make room before this one fills
+                self._catch_up(local, partition, deadline)
+            elif local.size > size + size // 4 + _NEWS:  # too many of its members have gone
+                local.reset()
             else:
                 if gone:
-                    mirror.remove(gone)
+                    local.remove(gone)
                     wanted = max(wanted, min(2 * wanted, _MOST_PROPOSED))
-                self._extend(mirror, news)
+                self._extend(local, news)
                 if is_behind := len(news) == _NEWS:
-                    self._catch_up(mirror, partition, deadline)
+                    self._catch_up(local, partition, deadline)
                 # What joined after the first round trip is younger than this lookup.
                 if not (gone or (is_behind and not has_caught_up)) or time.monotonic() > deadline:
-                    near = propose_newest(mirror, probe, floor, len(news))
-                    return entries | self._read(partition, mirror.serials(near))
+                    near = propose_newest(local, probe, floor, len(news))
+                    return entries | self._read(partition, local.serials(near))
             has_caught_up = True
 
     def _ask(
-        self, mirror: Mirror, partition: Partition, probe: Probe, floor: float, count: int
+        self, local: LocalIndex, partition: Partition, probe: Probe, floor: float, count: int
     ) -> _Report:
-        """Scans the mirror while the server runs the script, and reads its proposals behind it."""
+        """Scans while the server runs the script, and reads what is proposed in the same trip."""
         rows: list[int] = []
         serials: list[int] = []
 
         def proposed_keys() -> list[str]:
-            rows[:] = propose(mirror, probe, floor, count)
-            serials[:] = mirror.serials(rows)
+            rows[:] = propose(local, probe, floor, count)
+            serials[:] = local.serials(rows)
             return partition.entry_keys(serials)
 
-        args = {"epoch": mirror.epoch, "cursor": mirror.cursor, "head_bytes": _head_bytes(probe)}
+        args = {"epoch": local.epoch, "cursor": local.cursor, "head_bytes": _head_bytes(probe)}
         size, epoch, news, *read = self._run(_SEARCH, partition, args, then=proposed_keys)
         stored = read[0] if rows else []
         gone = [] if all(stored) else [r for r, each in zip(rows, stored, strict=True) if not each]
@@ -215,18 +218,18 @@ class Index:
         whole = {serial: head for serial, head in heads.items() if serial not in cut}
         return whole | self._read(partition, cut)
 
-    def _catch_up(self, mirror: Mirror, partition: Partition, deadline: float) -> None:
+    def _catch_up(self, local: LocalIndex, partition: Partition, deadline: float) -> None:
         stop = b"(" + partition.id + b"\xff"
         while time.monotonic() < deadline:
-            page = self._members(partition.key, b"(" + mirror.cursor, stop, _PAGE)
-            self._extend(mirror, page)
+            page = self._members(partition.key, b"(" + local.cursor, stop, _PAGE)
+            self._extend(local, page)
             if len(page) < _PAGE:
                 return
 
-    def _extend(self, mirror: Mirror, members: list[bytes]) -> None:
+    def _extend(self, local: LocalIndex, members: list[bytes]) -> None:
         if members:
             whole = [member for member in members if len(member) == MEMBER.itemsize]
-            mirror.extend(b"".join(whole), members[-1], is_bounded=not self._ignore_breaker)
+            local.extend(b"".join(whole), members[-1], is_bounded=not self._ignore_breaker)
 
     def _read(self, partition: Partition, serials: list[int]) -> Entries:
         if not serials:
