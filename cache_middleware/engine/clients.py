@@ -20,10 +20,11 @@ from cache_middleware.engine.results import Result
 from cache_middleware.keys.digests import short_digest
 from cache_middleware.keys.versions import code_version
 from cache_middleware.prompt import embeddings
-from cache_middleware.prompt.apis import BY_PATH, EMBEDDINGS, Api, Reply
+from cache_middleware.prompt.apis import BY_PATH, EMBEDDINGS, Api, Reply, say_the_same
 from cache_middleware.prompt.events import Recording
 from cache_middleware.prompt.exchange import Exchange
 from cache_middleware.prompt.http_calls import HttpCall, reply_of
+from cache_middleware.semantic.policy import Semantic
 from cache_middleware.store.runs import running
 
 _UNUSABLE = Uncached("bad_reply")
@@ -105,6 +106,8 @@ def _on_replies(api: Api, policy: SingleFlight) -> SingleFlight:
     for option in ("cache_if", "ttl", "same_answer"):
         if callable(function := getattr(policy, option, None)):
             setattr(adapted, option, partial(_with_parsed, api, function))
+    if isinstance(adapted, Semantic) and adapted.max_error:  # each reply has an id of its own
+        adapted.same_answer = adapted.same_answer or say_the_same
     return adapted
 
 

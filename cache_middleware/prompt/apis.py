@@ -1,7 +1,7 @@
 """The endpoints of the openai and anthropic SDKs whose replies can be cached."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib import import_module
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ _HARMLESS_TOOLS = (
     *("function", "custom", "namespace", "tool_search", "web_search", "web_fetch", "file_search"),
     *("bash_", "text_editor_", "memory_", "computer", "local_shell", "apply_patch"),
 )
+_WORD_FIELDS = ("content", "text", "refusal", "name", "arguments", "partial_json", "input", "data")
 
 
 class Api(NamedTuple):
@@ -31,10 +32,9 @@ class Api(NamedTuple):
         """The SDK's object, or for a stream the list of its events."""
         construct = import_module(f"{self.name.partition('.')[0]}._models").construct_type
         if reply.is_stream:
-            events = map(parse_event, split_events(reply.body)[0])
             kind = resolve_name(self.event_type)
-            return [construct(value=each, type_=kind) for each in events if each]
-        return construct(value=json.loads(reply.body), type_=resolve_name(self.reply_type))
+            return [construct(value=each, type_=kind) for each in reply.data()]
+        return construct(value=reply.data(), type_=resolve_name(self.reply_type))
 
 
 class Reply(NamedTuple):
@@ -43,6 +43,11 @@ class Reply(NamedTuple):
     body: bytes
     headers: dict[str, str]
     is_stream: bool = False
+
+    def data(self) -> Any:
+        if self.is_stream:
+            return [event for event in map(parse_event, split_events(self.body)[0]) if event]
+        return json.loads(self.body)
 
 
 EMBEDDINGS = Api("openai.embeddings", "input", "openai.types:CreateEmbeddingResponse")
@@ -73,6 +78,25 @@ BY_PATH = {
         "anthropic.types.beta:BetaRawMessageStreamEvent",
     ),
 }
+
+
+def say_the_same(one: Reply, other: Reply) -> bool:
+    """Whether their text and tool calls are equal, whatever their ids, usage and chunks."""
+    return "".join(_words(one.data())) == "".join(_words(other.data()))
+
+
+def _words(part: Any) -> Iterator[str]:
+    if type(part) is list:
+        for each in part:
+            yield from _words(each)
+    elif type(part) is dict:
+        for name, value in part.items():
+            if name in _WORD_FIELDS and type(value) is str:
+                yield value
+            elif name == "input":  # of a call to one of Anthropic's tools
+                yield json.dumps(value, sort_keys=True)
+            else:
+                yield from _words(value)
 
 
 def keeps_state(request: Mapping[str, Any]) -> bool:

@@ -14,6 +14,8 @@ from cache_middleware import (
     tenant,
     user,
 )
+from cache_middleware.engine.clients import _on_replies
+from cache_middleware.prompt.apis import BY_PATH, Reply
 from tests.prompt.wrapped.calls import (
     APIS,
     QUESTION,
@@ -166,3 +168,16 @@ def test_a_cut_off_reply_keeps_the_text_made_from_it_from_being_stored(
 
     assert job() == job()
     assert len(provider.calls) == requests
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+def test_learning_compares_what_replies_say(cache, make, api, stream):
+    sdk, resource, build, _ = APIS[api]
+    raw = resource(make(sdk)).with_raw_response
+    responses = (raw.create(**build(text, stream=stream)) for text in ("one", "one", "other"))
+    first, again, other = (Reply(each.http_response.read(), {}, stream) for each in responses)
+
+    policy = Semantic("messages", max_error=0.02)
+    same_answer = _on_replies(BY_PATH["/responses"], policy).same_answer
+    assert (same_answer(first, again), same_answer(first, other)) == (True, False)
