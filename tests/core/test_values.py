@@ -17,7 +17,11 @@ def returning(app, runs, acme):
             runs.append(1)
             return value() if callable(value) else value
 
-        return app.task(cache=policy or Exact(version=1), name="returning")(body)
+        policy = policy or Exact(version=1)
+        policy.skip_decorators = (
+            True  # `body` calls a function that it was given, as a wrapper does
+        )
+        return app.task(cache=policy, name="returning")(body)
 
     return make
 
