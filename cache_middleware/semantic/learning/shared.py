@@ -98,7 +98,7 @@ class SharedLearning:
                 *state, epoch, cursor, is_behind, rows = reply
                 if epoch != local.epoch:
                     local.examples, local.epoch = Examples(width), epoch
-                local.examples.extend([row[forgetting.MARK_BYTES :] for row in rows if row])
+                local.examples.extend([self._open(row) for row in rows if row])
                 local.cursor = cursor
             proposal = local.examples.propose(self.request)
         is_enlisted, is_barred, evidence, packed, suspicion, judged = state
@@ -148,10 +148,24 @@ class SharedLearning:
             args["owner"] = key.owner
         else:
             args["shared"] = forgetting.SHARED_EXAMPLES
-        example = lesson.example and forgetting.owner_mark(key.owner) + lesson.example
+        example = lesson.example and forgetting.owner_mark(key.owner) + self._seal(lesson.example)
         match self._run(_ADD, args, example, lesson.evidence):
             case [evidence, int(checks)] if checks % REFIT_EVERY == 0:
                 self._refit(evidence, checks)
+
+    def _seal(self, example: bytes) -> bytes:
+        namespace, scope, id = self.query.partition
+        return self._store.cipher.seal(example, namespace, "example", scope, id)
+
+    def _open(self, row: bytes) -> bytes:
+        """Empty where it cannot be read."""
+        namespace, scope, id = self.query.partition
+        try:
+            return self._store.cipher.open(
+                row[forgetting.MARK_BYTES :], namespace, "example", scope, id
+            )
+        except DecodingError:
+            return b""
 
     def _refit(self, evidence: bytes, checks: int) -> None:
         log = f"{self.query.key.namespace.prefix}v:learning{evidence.decode()}"
