@@ -1,13 +1,15 @@
 """Every use of a private name of Celery or kombu."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import wraps
+from contextvars import ContextVar
+from functools import partial, wraps
 from typing import Any
 
 from celery import Task, _state, states
 from celery.app.task import Context
 from celery.backends.base import Backend
 from celery.backends.redis import RedisBackend
+from celery.canvas import Signature, _chain, group
 from celery.result import AsyncResult, EagerResult, GroupResult, ResultSet
 from kombu.utils.json import dumps
 from vine import promise
@@ -70,7 +72,9 @@ def watch_results(note: Callable[[Any], None], note_group: Callable[[Any], None]
 
     @wraps(iter_native)
     def noted_members(self: ResultSet, *args: Any, **options: Any) -> Iterator[Any]:
-        for id, meta in iter_native(self, *args, **options):
+        metas = [(each.id, getattr(each, "_cache", None)) for each in self.results]
+        has_all = metas and all(meta for _, meta in metas)  # Celery would read them all again
+        for id, meta in metas if has_all else iter_native(self, *args, **options):
             note(meta)
             yield id, meta
 
@@ -81,6 +85,42 @@ def watch_results(note: Callable[[Any], None], note_group: Callable[[Any], None]
 
     AsyncResult._get_task_meta, AsyncResult.maybe_throw = noted_meta, noted_value
     ResultSet.iter_native, GroupResult.__init__ = noted_members, noted_group
+
+
+def intercept_canvases(
+    answer_members: Callable[..., Iterator[Any]], start_chain: Callable[..., Any]
+) -> None:
+    """Step in where Celery has frozen a group's members or a chain's steps, and would publish."""
+    apply_members, run_chain, prepare_steps = group._apply_tasks, _chain.run, _chain.prepare_steps
+    starting: ContextVar[Any] = ContextVar("cache_middleware_chain", default=None)
+
+    @wraps(apply_members)
+    def apply_some(self: group, tasks: Any, *rest: Any, args: Any, kwargs: Any, **sent: Any) -> Any:
+        options = {k: v for k, v in sent.items() if k not in ("add_to_parent", "group_index")}
+        members = answer_members(tasks, args, kwargs, options)
+        return apply_members(self, members, *rest, args=args, kwargs=kwargs, **sent)
+
+    @wraps(run_chain)
+    def run(self: _chain, *args: Any, **options: Any) -> Any:
+        token = starting.set(self)
+        try:
+            return run_chain(self, *args, **options)
+        finally:
+            starting.reset(token)
+
+    @wraps(prepare_steps)
+    def prepare(self: _chain, *args: Any, **options: Any) -> Any:
+        steps, results = prepare_steps(self, *args, **options)  # the last step comes first
+        if starting.get() is self and steps and type(first := steps[-1]) is Signature:
+            first.apply_async = partial(start_chain, first, results)
+        return steps, results
+
+    group._apply_tasks, _chain.run, _chain.prepare_steps = apply_some, run, prepare
+
+
+def merged(sent: Signature, args: Any, kwargs: Any, options: dict[str, Any]) -> Any:
+    """The arguments and options that a signature's `apply_async` would pass to its task's."""
+    return sent._merge(args, kwargs, {k: v for k, v in options.items() if v is not None})
 
 
 def success_meta(backend: Backend, value: Any, request: Context) -> dict[str, Any]:
@@ -108,8 +148,10 @@ def subscribe_only_on_demand(backend: Backend) -> None:
 def preload(result: AsyncResult, meta: dict[str, Any]) -> None:
     """Make a result finished, as if it had just read `meta` from its backend."""
     result._cache = meta
-    result.on_ready = promise()  # its own would unsubscribe from what was never subscribed to
-    result.on_ready(result)
+    # Its own promise would unsubscribe, and its own `then` subscribe, with nothing to wait for.
+    ready = result.on_ready = promise()
+    result.then = lambda callback, on_error=None, weak=False: ready.then(callback, on_error)
+    ready(result)
 
 
 def dumped_arguments(

@@ -12,6 +12,7 @@ from kombu.utils.encoding import ensure_bytes
 from cache_middleware.celery import internals
 from cache_middleware.celery.headers import SOURCES
 from cache_middleware.core.outcomes import Outcome
+from cache_middleware.engine.results import Result
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.server import Server
 
@@ -27,6 +28,11 @@ class Answer(NamedTuple):
     size: int  # as stored
     outcome: Outcome
     span: str | None = None  # of the run that made it
+
+    @classmethod
+    def of(cls, found: Result) -> "Answer":
+        assert found.outcome  # the call was answered
+        return cls(found.value, found.size, found.outcome)
 
 
 class Payload(NamedTuple):
@@ -101,11 +107,28 @@ class ResultWriter:
         if results and self.server:
             self.server.run(_ANSWER, self._key_prefix, {"results": results, "expiry": self.expiry})
 
+    def write_steps(self, steps: Sequence[tuple[Answer, Context]]) -> list[dict[str, Any]]:
+        """Store the results of canvas steps, which others may await. Returns what a reader gets."""
+        assert self.server  # canvases are answered only with the stock Redis backend
+        payloads = [self._encode(answer, request) for answer, request in steps]
+        metas = [self._task.backend.decode_result(payload.data) for payload in payloads]
+        if sum(len(payload.data) for payload in payloads) <= _LARGEST_FOR_LUA:
+            results = [(payload.data, False, [payload.id]) for payload in payloads]
+            self.server.run(_ANSWER, self._key_prefix, {"results": results, "expiry": self.expiry})
+        else:
+            for payload in payloads:
+                self._task.backend.set(self.key(payload.id), payload.data)
+        return metas
+
     def _encode(self, answer: Answer, request: Context) -> Payload:
         backend, now = self._task.backend, self.now()
-        if self.server and not (request.parent_id or request.get("cache_readings")):
+        if self.server and not request.get("cache_readings"):
             meta = {"status": states.SUCCESS, "result": answer.value, "traceback": None}
-            meta |= {"children": [], internals.OUTCOME_FIELD: answer.outcome.value}
+            meta["children"] = [child.as_tuple() for child in request.children]
+            meta[internals.OUTCOME_FIELD] = answer.outcome.value
+            for field, value in (("group_id", request.group), ("parent_id", request.parent_id)):
+                if value:
+                    meta[field] = value
         else:
             meta = internals.success_meta(backend, answer.value, request)
         meta |= {"date_done": now, "task_id": request.id}

@@ -111,7 +111,7 @@ class Shortcuts:
     """What one task may do at the caller. Whatever is in doubt goes to a worker."""
 
     def __init__(self, task: Task, pipeline: Pipeline, cache: "TaskCache") -> None:
-        self._task, self._pipeline, self._cache = task, pipeline, cache
+        self._task, self.pipeline, self._cache = task, pipeline, cache
         conf, policy = cache.app.conf, pipeline.plan.policy
         self._has_result = not (task.ignore_result or isinstance(task.backend, DisabledBackend))
         # A follower that no worker sees gets a bare result: no event, no expiry, no extras.
@@ -129,8 +129,9 @@ class Shortcuts:
             and all(getattr(type(task), name) is getattr(Task, name) for name in _HANDLERS)
         )
         self._workers_version = WorkersVersion(pipeline.plan, cache)
-        self._writer = ResultWriter(task, cache.backend_server)
-        self._can_repeat = self._writer.can_copy and self._writer.server is cache.store.server
+        self.writer = ResultWriter(task, cache.backend_server)
+        self.fits_canvases = self.writer.can_copy and self._has_result
+        self._can_repeat = self.writer.can_copy and self.writer.server is cache.store.server
 
     def take(
         self,
@@ -140,19 +141,30 @@ class Shortcuts:
         publish: Callable[..., AsyncResult],
     ) -> AsyncResult | None:
         """`publish` is the call's own apply_async, with room for more options."""
-        if not (self._arrivals.can_predict(options) and self._writer.would_last()):
-            return None
+        call = self.call_for(args, kwargs, options)
         try:
-            form = self._as_worker_sees_it(args, kwargs)
-            version = form and self._workers_version.of(options)
-            return self._take(form, version, options, publish) if form and version else None
+            return call and self._take(call, options, publish)
         except CacheUnavailableError:
             return None  # the worker meets it too, and reports it
 
+    def call_for(
+        self, args: Sequence[Any], kwargs: dict[str, Any], options: Options
+    ) -> Call | None:
+        """The call as a worker would see it, if that is certain. It may only hit."""
+        if not (self._arrivals.can_predict(options) and self.writer.would_last()):
+            return None
+        if context.current.get().mode or django_locale():
+            return None
+        form = as_received(self._task, args, kwargs)
+        if not form or (version := self._workers_version.of(options)) is None:
+            return None
+        caller, arrivals = _Publisher(self._task, options, None), self._arrivals.of_options(options)
+        return Call(*form, caller, arrivals=arrivals, version=version)
+
     def _take(
-        self, form: Form, version: str, options: Options, publish: Callable[..., AsyncResult]
+        self, call: Call, options: Options, publish: Callable[..., AsyncResult]
     ) -> AsyncResult | None:
-        repeats, writer = self._cache.repeats, self._writer
+        repeats, writer = self._cache.repeats, self.writer
         id, parent = str(uuid4()), self._cache.app.current_worker_task
         repeat = copy = None
 
@@ -165,9 +177,8 @@ class Shortcuts:
 
         follow = partial(self._follow, publish=publish) if self._may_follow else None
         caller = _Publisher(self._task, options, follow)
-        arrivals = self._arrivals.of_options(options)
-        call = Call(*form, caller, arrivals=arrivals, prepare=prepare, version=version)
-        found = BLOCKING.complete(self._pipeline.call(call, BLOCKING))
+        call = call._replace(caller=caller, prepare=prepare)
+        found = BLOCKING.complete(self.pipeline.call(call, BLOCKING))
         if found.key is None or found.outcome is None:
             return caller.parked
         if repeat and copy and not found.stored:
@@ -175,7 +186,7 @@ class Shortcuts:
         repeats.forget(found.key.call)
         try:
             if found.error is None:  # only a worker fails a call as Celery does
-                meta = self._write(form, options, id, found, parent) if self._has_result else None
+                meta = self._write(call, options, id, found, parent) if self._has_result else None
                 result = self._finished(id, found.outcome, meta)
                 return parent.add_trail(result) if parent else result
         except Exception as error:
@@ -185,19 +196,11 @@ class Shortcuts:
         values.take_back(self._cache.store, found.key, found.stored, drop=False)
         return None
 
-    def _as_worker_sees_it(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Form | None:
-        """None unless a worker would give the call the key that this process does."""
-        current = context.current.get()
-        if current.mode or django_locale():
-            return None
-        return as_received(self._task, args, kwargs)
-
     def _write(
-        self, form: Form, options: Options, id: str, found: Result, parent: Task | None
+        self, call: Call, options: Options, id: str, found: Result, parent: Task | None
     ) -> Meta:
-        assert found.outcome
         assert found.key
-        answer, (args, kwargs) = Answer(found.value, found.size, found.outcome), form
+        answer, args, kwargs = Answer.of(found), call.args, call.kwargs
         request = new_request(id, answer, task=found.key.task, args=args, kwargs=kwargs)
         request.parent_id = parent.request.id if parent else None
         if self._cache.app.conf.result_extended:  # some backends keep these, as a message has them
@@ -210,7 +213,7 @@ class Shortcuts:
         if found.dependency and context.current.get().ancestors:
             request.cache_readings = Readings(found.key.task, self._cache)
             request.cache_readings.read(found.dependency)
-        payload, meta = self._writer.write_new(answer, request)
+        payload, meta = self.writer.write_new(answer, request)
         is_bare = not (parent or found.dependency)
         if self._can_repeat and is_bare and found.stored and found.outcome is Outcome.HIT:
             self._cache.repeats.remember(found.key.call, found.stored.token, payload, meta)

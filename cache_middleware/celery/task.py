@@ -76,8 +76,8 @@ class CachedTask(Task):  # type: ignore[misc]
     ) -> AsyncResult:
         publish = partial(super().apply_async, args, kwargs, *more, **options)
         is_plain = self.cache is not None and not more and options.keys() <= HARMLESS_OPTIONS
-        if is_plain and self._shortcuts and not self.app.conf.task_always_eager:
-            result = self._shortcuts.take(args or (), kwargs or {}, options, publish)
+        if is_plain and self.cache_shortcuts and not self.app.conf.task_always_eager:
+            result = self.cache_shortcuts.take(args or (), kwargs or {}, options, publish)
             if result is not None:
                 return result
         return publish()
@@ -172,7 +172,7 @@ class CachedTask(Task):  # type: ignore[misc]
         return getattr(self.app, "task_cache", None)
 
     @cached_property
-    def _shortcuts(self) -> Shortcuts | None:
+    def cache_shortcuts(self) -> Shortcuts | None:
         pipeline, cache = self.cache_pipeline, self._task_cache
         if not (pipeline and cache and cache.settings.address) or _may_change_calls(type(self)):
             return None

@@ -11,7 +11,7 @@ import zlib
 from multiprocessing import get_context
 from statistics import median
 
-from celery import chain, group
+from celery import chain, chord, group
 from dogpile.cache import make_region
 
 from cache_middleware import Exact, SingleFlightRequestCache, ToolResultCache, tenant
@@ -46,19 +46,36 @@ def sizes(deployment):
     return {}
 
 
+def _stored(count):
+    return [f"stored {number}" for number in range(count)]
+
+
+def _new(count):
+    return list(itertools.islice(fresh_keys, count))
+
+
 def ways(deployment):
     tools, url = deployment.tasks.tools, deployment.app.conf.result_backend
     print(f"\n  {'By way in':46}{OURS:>10}{'dogpile':>10}")
 
-    def in_group(task, keys):
-        return lambda: group(task.s(next(keys), SIZE, 0) for _ in range(50)).delay().get()
+    def in_group(task, keys, misses=0):
+        def members():
+            return (task.s(key, SIZE, 0) for key in keys(50 - misses) + _new(misses))
+
+        return lambda: group(members()).delay().get(interval=0.001)
+
+    def in_chord(task, keys):
+        body = deployment.tasks.unrelated.s()
+        return lambda: chord((task.s(key, SIZE, 0) for key in keys(50)), body).delay().get()
 
     def in_chain(task, keys):
-        return lambda: chain(task.si(next(keys), SIZE, 0) for _ in range(5)).delay().get()
+        return lambda: chain(task.si(key, SIZE, 0) for key in keys(5)).delay().get()
 
     for title, way in (("group of 50", in_group), ("chain of 5", in_chain)):
-        for outcome, keys in (("hits", itertools.repeat("same")), ("misses", fresh_keys)):
+        for outcome, keys in (("hits", _stored), ("misses", _new)):
             compare(f"{title} {outcome}", lambda name, w=way, k=keys: w(tools[name], k))
+    compare("group of 45 hits and 5 misses", lambda name: in_group(tools[name], _stored, 5))
+    compare("chord over 50 hits", lambda name: in_chord(tools[name], _stored))
 
     results, flights, value = ToolResultCache(url), SingleFlightRequestCache(url), document(SIZE)
     region = make_region().configure(

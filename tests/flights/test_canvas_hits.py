@@ -1,0 +1,99 @@
+"""Stored steps of a canvas are answered at the caller, and look as if a worker had run them."""
+
+import pytest
+from celery import chain, chord, group
+from celery.result import GroupResult
+
+from cache_middleware import bypass, tenant
+from tests.flights.stage import APP, PATIENCE, value
+
+pytestmark = pytest.mark.deployment(APP, shared=True)
+
+
+@pytest.fixture
+def stage(stage):
+    stage.release()
+    for label in "abc":
+        assert value(stage.stored.delay(label)) == f"{label} 1"
+    return stage
+
+
+def reached_a_worker(stage, *results):
+    return [result.id in stage.logs() for result in results]
+
+
+def meta_of(stage, result):
+    return stage.app.backend.get_task_meta(result.id, cache=False)
+
+
+def test_a_group_publishes_only_what_is_missing(stage):
+    members = (stage.stored.s(label) for label in "axb")
+    result = group([*members, stage.echo.s(1)]).delay()
+    assert result.get(timeout=PATIENCE) == ["a 1", "x 1", "b 1", 1]
+    assert reached_a_worker(stage, *result) == [False, True, False, True]
+    hit, miss = (meta_of(stage, each) for each in result.results[:2])
+    assert (hit.keys(), hit["group_id"]) == (miss.keys(), result.id)
+    result.save()
+    assert GroupResult.restore(result.id, app=stage.app).get(timeout=PATIENCE)[2] == "b 1"
+
+
+def test_a_group_of_hits_is_finished_at_once(stage):
+    result, finished = group(stage.stored.s(label) for label in "abc" * 100).delay(), []
+    result.then(lambda *_: finished.append(1))
+    assert (result.ready(), result.get()[-3:], finished) == (True, ["a 1", "b 1", "c 1"], [1])
+    assert stage.cache.stats("acme").hits == 300
+
+
+@pytest.mark.parametrize("labels", ["abc", "axb", "abx"])
+def test_a_chord_calls_its_body_once_with_all_values_in_order(stage, labels):
+    result = chord([stage.stored.s(label) for label in labels], stage.note.s("body")).delay()
+    values = [f"{label} 1" for label in labels]
+    assert result.get(timeout=PATIENCE) == values
+    assert reached_a_worker(stage, *result.parent) == [label == "x" for label in labels]
+    assert len(stage.runs(["body", values, "acme"])) == 1
+    assert meta_of(stage, result)["parent_id"] in [member.id for member in result.parent]
+
+
+def test_a_chain_goes_to_a_worker_from_its_first_miss(stage):
+    value(stage.stored.delay("a 1"))
+    steps = [stage.stored.s("a"), stage.stored.s(), *map(stage.stored.si, "bxc"), stage.echo.s()]
+    result = chain(*steps).delay()
+    assert result.get(timeout=PATIENCE) == "c 1"
+    results = [result]
+    while results[0].parent:
+        results.insert(0, results[0].parent)
+    assert reached_a_worker(stage, *results) == [False] * 3 + [True] * 3
+    metas = [meta_of(stage, each) for each in results]
+    assert [meta["result"] for meta in metas[:4]] == ["a 1", "a 1 1", "b 1", "x 1"]
+    assert [meta.get("parent_id") for meta in metas] == [None, *(each.id for each in results[:-1])]
+    assert [meta["children"][0][0][0] for meta in metas[:-1]] == [each.id for each in results[1:]]
+    assert stage.cache.stats("acme").hits == 4
+
+
+def test_nested_canvases(stage):
+    stored = stage.stored
+    chains = [stored.si("a") | stored.si("b"), stored.si("c") | stage.echo.s(), stored.si("a")]
+    assert value(chord(chains, stage.echo.s()).delay()) == ["b 1", "c 1", "a 1"]
+    fanned = stored.si("a") | group(stage.echo.s(), stored.si("b")) | stage.echo.s()
+    assert value(fanned.delay()) == ["a 1", "b 1"]
+    assert value(chain(stored.si("a")).delay()) == "a 1"
+
+
+def test_what_is_in_doubt_goes_to_a_worker(stage):
+    stored = stage.stored
+    linked = stored.s("a").set(link=stage.note.s("link"))
+    members = [linked, stored.s("a").set(countdown=0.01), stored.s("a").set(headers={"x": 1})]
+    result = group(members).delay()
+    assert result.get(timeout=PATIENCE) == ["a 1", "a 1", "a 2"]
+    stage.await_runs(["link", "a 1", "acme"])
+    with bypass():
+        assert value(group(stored.s("b")).delay()) == ["b 2"]
+    with tenant("globex"):
+        assert value((stored.si("c") | stored.si("c")).delay()) == "c 2"
+
+
+def test_an_errback_still_fires_for_a_later_step(stage):
+    steps = stage.stored.si("a") | stage.stored.si("x", "fail")
+    result = steps.apply_async(link_error=stage.note_error.s())
+    assert isinstance(value(result), stage.QuotaError)
+    stage.await_runs(["errback", result.id, "code 429"])
