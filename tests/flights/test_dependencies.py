@@ -3,11 +3,14 @@
 import pytest
 
 from tests.flights.stage import value
+from tests.support.celery_versions import needs_celery
 
 pytestmark = pytest.mark.deployment("tests.apps.waiting", concurrency=4, shared=True)
 
-WAYS = ["delay", "with a countdown", "group", "chain", "chord", "two chords", "a replaced task"]
+WAYS = ["delay", "with a countdown", "group", "chain", "chord", "a replaced task"]
 WAYS += [f"an uncached task that {does}" for does in ("calls", "waits", "names a tag")]
+# Older Celery leaves the second chord's members to a worker, so the outer call is not stored.
+WAYS += [pytest.param("two chords", marks=needs_celery(5, 7, reason="results for a second chord"))]
 
 
 @pytest.fixture(params=["queued", "direct"])

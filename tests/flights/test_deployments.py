@@ -13,6 +13,7 @@ import pytest
 from kombu.serialization import registry
 
 from tests.flights.stage import APP, PATIENCE, value, values
+from tests.support.celery_versions import needs_celery
 from worker.local import Process, celery_command, free_port, is_listening, wait_until
 
 pytestmark = pytest.mark.deployment(APP)
@@ -40,6 +41,7 @@ def test_followers_wait_and_return_below_a_brokers_global_key_prefix(stage):
         assert stage.app.AsyncResult(stage.stored.delay("y").id).get(timeout=5) == "y 1"
 
 
+@needs_celery(5, 5, reason="auth serializer that can read a certificate's expiry")
 class TestUnderTheAuthSerializer:
     @pytest.fixture
     def deployment_options(self, deployment_options, tmp_path, monkeypatch):

@@ -47,7 +47,7 @@ def test_followers_go_on_from_the_middle_of_chains_inside_a_group(stage):
     stage.await_waiting(3)
     stage.release()
 
-    assert result.get(timeout=PATIENCE) == ["x 1"] * 4
+    assert values(result.results) == ["x 1"] * 4  # Celery 5.4 cannot join a group of such chains
     assert all(stage.runs([number, "x 1", "acme"]) for number in range(4))
 
 
@@ -174,10 +174,11 @@ def test_woken_followers_return_to_the_queue_and_priority_that_they_had(stage, w
     stage.lead(stage.stored, "x", "ignore", queue="side")
     stage.follow(stage.stored, "x", "ignore", way=way, queue="side", priority=6)
     stage.app.control.cancel_consumer("side", reply=True, limit=2, timeout=PATIENCE)
-    value(stage.echo.delay("ends the pop that was under way"))
-    stage.release()
-
     with stage.server.client(0) as broker:
+        for client in broker.client_list():  # ends the pops that were under way
+            broker.client_unblock(client["id"])
+        stage.release()
+
         wait_until(lambda: broker.llen("side\x06\x166") == 3, PATIENCE)
 
 
