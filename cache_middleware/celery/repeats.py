@@ -11,8 +11,8 @@ from cache_middleware.celery.results import Payload
 from cache_middleware.core import codec
 from cache_middleware.core.codec import EncodingError
 
-_LARGEST_PAYLOAD = 16 * 1024  # it is sent before it is known to be of use
-_MOST_BYTES = 8 * 1024 * 1024
+_LARGEST_PAYLOAD = 2 * 1024 * 1024  # it passes through Lua, at about a millisecond for each MB
+_MOST_BYTES = 32 * 1024 * 1024
 _BYTES_BESIDES_PAYLOAD = 600
 
 
