@@ -12,6 +12,7 @@ from cache_middleware.celery.task import SWEEP_TASK, CachedTask, has_policy
 from cache_middleware.core.errors import CacheUnavailableError, ConfigurationError, logger
 from cache_middleware.core.policy import SingleFlight
 from cache_middleware.engine.pipeline import Pipeline
+from cache_middleware.store.store import flush_all_hits
 
 if TYPE_CHECKING:
     from cache_middleware.celery.cache import TaskCache
@@ -29,6 +30,7 @@ def connect() -> None:
     """Celery's signals and classes are shared by all apps. Others' calls pass through unchanged."""
     signals.worker_init.connect(time_limits.install)
     signals.beat_init.connect(schedule_sweep)
+    signals.worker_process_shutdown.connect(flush_all_hits)
     for module in (headers, dependencies):
         signals.before_task_publish.connect(module.stamp_message)
         signals.task_prerun.connect(module.enter_task)

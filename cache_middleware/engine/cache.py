@@ -16,7 +16,7 @@ from cache_middleware.engine.settings import SHORTEST_LEASE, Settings
 from cache_middleware.engine.writes import Writes
 from cache_middleware.semantic import records
 from cache_middleware.semantic.learning.forgetting import forget_examples
-from cache_middleware.store import upkeep
+from cache_middleware.store import sweeps, upkeep
 from cache_middleware.store.address import Address
 from cache_middleware.store.encryption import Keys, cipher_for
 from cache_middleware.store.keyspace import Namespace, tag_id
@@ -163,7 +163,7 @@ class Cache:
 
     def sweep(self) -> int:
         """Drop what expiry has left behind, and return how many records that was."""
-        return upkeep.sweep(self.store)
+        return sweeps.sweep(self.store) or 0
 
     ainvalidate_tag = awaitable(invalidate_tag)
     ainvalidate_task = awaitable(invalidate_task)
@@ -172,6 +172,7 @@ class Cache:
     def close(self) -> None:
         """Close the connections. A later call opens new ones."""
         if "store" in vars(self):
+            self.store.hits.flush()
             self.store.server.close()
 
     def __enter__(self) -> Self:

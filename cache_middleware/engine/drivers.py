@@ -126,8 +126,8 @@ class AsyncioDriver:
         )
         try:
             await take_turn()
-            if (claim := reply[0]) is not None:
-                await self.work(store.pass_claim_on, namespace, claim)
+            if (report := reply[0]) is not None:
+                await self.work(store.pass_on, [(namespace.id, report)])
         except asyncio.CancelledError:
             if_cancelled(reply)
             raise

@@ -149,10 +149,12 @@ class Pipeline:
         args = lookup_args(call, reader)
         lease = settings.lease if caller.may_lead else 0
         prepared = call.prepare(key.call) if call.prepare and not reader else None
+        # A worker's hit costs Redis a message and a result anyway, so it is counted at once.
+        hits = None if call.mode or caller.place == "worker" else store.hits
 
         while True:
             patience = caller.time_limit or settings.max_wait
-            lookup = Lookup(key, args, ticket, lease, patience, prepared)
+            lookup = Lookup(key, args, ticket, lease, patience, prepared, hits)
             reply = await driver.send(store, lookup.request, partial(self._resign, call, lookup))
             match found := lookup.read(reply):
                 case Stored(kind="private"):

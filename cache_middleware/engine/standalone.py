@@ -1,6 +1,7 @@
 """Single-flight and exact results on their own, under keys that the user chooses."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
@@ -54,6 +55,8 @@ class Standalone:
     _takes_digests = False
 
     def __init__(self, cache: Cache, policy: SingleFlight) -> None:
+        limits = replace(cache.settings.limits, group=self.name)
+        cache.settings = replace(cache.settings, limits=limits)
         self._cache, self._policy = cache, policy
 
     @cached_property

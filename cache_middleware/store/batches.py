@@ -19,6 +19,7 @@ def read_each(
 
     A key of the wrong type reads as None.
     """
+    store.flush_hits()
     namespaces, width = iter(namespaces), len(commands)
     while batch := list(islice(namespaces, _TENANTS_PER_PIPELINE)):
         with store.server.client() as client:

@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from secrets import token_hex
 from typing import Any
 
 from cache_middleware.core.errors import CacheUnavailableError
@@ -41,7 +42,7 @@ class Counter:
         """Calls that the server cannot be told about are counted when it is back."""
         args = {"task": task, "outcome": outcome, "amount": amount, "reason": reason}
         try:
-            self._run(_COUNT, namespace, args | {"credits": credits})
+            self._run(_COUNT, namespace, args | {"credits": credits, "once": token_hex(8)})
         except CacheUnavailableError:
             debt = namespace, task, outcome, reason
             if debt in self._owed or len(self._owed) < _MAX_OWED:
@@ -52,7 +53,8 @@ class Counter:
     ) -> None:
         """Add to counters that are not outcomes, such as tokens. `leads`: from within a flight."""
         with suppress(CacheUnavailableError):
-            self._run(_COUNT, namespace, {"task": task, "counters": counters, "leads": leads})
+            args = {"task": task, "counters": counters, "leads": leads, "once": token_hex(8)}
+            self._run(_COUNT, namespace, args)
 
     def note(self, namespace: Namespace, task: str, reason: str, detail: str) -> None:
         """Warn of a fault that left a call an ordinary miss, and count it under `uncached` too."""

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import msgpack
+
 from cache_middleware.core import context
 from cache_middleware.core.outcomes import Outcome, Uncached
+from cache_middleware.store.hits import Hits
 from cache_middleware.store.keyspace import Key
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.store import Request, Store, new_token, to_ms
@@ -82,6 +85,7 @@ class Lookup:
     """One sending of lua/look.lua, which lists the `args`. It does no I/O of its own.
 
     With a `lease` the caller may lead, and counts as hung after `patience` seconds.
+    With `hits`, a plain hit is counted there and not by the script.
     """
 
     def __init__(
@@ -92,9 +96,12 @@ class Lookup:
         lease: float = 0,
         patience: float = 0,
         prepared: PreparedResult | None = None,
+        hits: Hits | None = None,
     ) -> None:
-        self.key, self._prepared = key, prepared
+        self.key, self._prepared, self._hits = key, prepared, hits
         args = key.args() | args
+        if hits and not ticket:
+            args["counts_hits"] = True
         if lease:
             args["token"] = new_token()
             args["lease"], args["patience"] = to_ms(lease), to_ms(patience)
@@ -109,6 +116,8 @@ class Lookup:
 
     def read(self, reply: Sequence[Any]) -> Found:
         """None is a miss for a caller that may not lead."""
+        if reply[0] == b"plain_hit":
+            return self._read_hit(*reply[1:])
         if stored := Stored.read(reply):
             return stored
         match reply:
@@ -123,6 +132,17 @@ class Lookup:
                 return self._prepared._replace(span=span.decode()) if span else self._prepared
         return _REASONS.get(reply[0])
 
+    def _read_hit(self, serial: bytes, packed: bytes, value: bytes | int | None = None) -> Found:
+        """See lua/hit.lua."""
+        assert self._hits
+        record, name = msgpack.unpackb(packed, unicode_errors="replace"), serial.decode()
+        self._hits.add(self.key, self.request.args["place"], name, record.get("credits"))
+        span = record.get("span")
+        if value is None and self._prepared:
+            return self._prepared._replace(span=span) if span else self._prepared
+        data = value if isinstance(value, bytes) else None
+        return Stored(Outcome.HIT, name, record["token"].encode(), data, span=span)
+
 
 def read_many(
     store: Store, key: Key, names: Sequence[tuple[str, str]], place: str
@@ -132,6 +152,7 @@ def read_many(
     for start in range(0, len(names), _CALLS_PER_READ):
         calls, variants = zip(*names[start : start + _CALLS_PER_READ], strict=True)
         args: dict[str, Any] = {"task": key.task, "place": place, "calls": calls}
+        args["once"] = new_token()
         args |= {"variants": variants} if len(set(variants)) > 1 else {"variant": variants[0]}
         requests.append(Request(_READ_MANY, key.namespace, args))
     replies = store.run_many(requests)
@@ -171,7 +192,8 @@ def count_served(store: Store, served: Sequence[tuple[Flight, int]]) -> None:
             Request(
                 _SERVED,
                 flight.key.namespace,
-                flight.key.args() | {"serial": flight.serial, "followers": n, "place": "caller"},
+                flight.key.args()
+                | {"serial": flight.serial, "followers": n, "place": "caller", "once": new_token()},
             )
             for flight, n in served
         ]
@@ -180,5 +202,5 @@ def count_served(store: Store, served: Sequence[tuple[Flight, int]]) -> None:
 
 def fall_back(store: Store, key: Key, place: str, counted: Outcome | None) -> Stored | None:
     """The old entry that may answer a call whose run has failed. The call then counts as stale."""
-    args = key.args() | {"place": place, "counted": counted and counted.value}
+    args = key.args() | {"place": place, "counted": counted and counted.value, "once": new_token()}
     return Stored.read(store.run(_FALL_BACK, key.namespace, args))

@@ -134,6 +134,8 @@ def _prepare(
     """A script's arguments and blobs, and the detail of a refusal. It uploads a large value."""
     args = _source_args(store, key, ending.sources)
     args |= key.args() | store.quota_args
+    if ending.ttl and (used := store.hits.take_used(key.namespace)):
+        args["used"] = used
     kind, ttl, upload, detail = ending.kind, ending.ttl, Upload(), ""
     if ttl and "foreign" in args:
         ttl = min(ttl, values.lifetime_of(args["foreign"]) or 0)
@@ -176,4 +178,4 @@ def _source_args(store: Store, key: Key, sources: Sequence[Source]) -> dict[str,
 def _tidy_if(is_over_quota: int, store: Store, key: Key) -> None:
     if is_over_quota:
         with suppress(CacheUnavailableError):
-            store.tidy(key.namespace)
+            store.capacity.tidy(key.namespace)

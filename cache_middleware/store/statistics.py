@@ -11,6 +11,9 @@ from cache_middleware.store.batches import read_each
 from cache_middleware.store.keyspace import NO_TENANT_ID, Namespace
 from cache_middleware.store.store import Store
 
+_GROUPS = ("SemanticCache", "ToolResultCache")  # those of lua/groups.lua that keep entries
+_GROUP_FIELDS = [f"{name}:{group}" for group in _GROUPS for name in ("entries", "bytes")]
+
 
 @dataclass(frozen=True)
 class Stats(Mapping[str, Any]):
@@ -58,6 +61,7 @@ class TenantRecord:
     max_bytes: int
     max_entries: int | None
     since: float = 0  # when its counters last began at zero
+    groups: dict[str, tuple[int, int]] = field(default_factory=dict)  # their entries and bytes
     own_quota: frozenset[str] = frozenset()  # those of max_bytes and max_entries that are set
     last_at: dict[tuple[str, str], float] = field(default_factory=dict)  # by task and reason
 
@@ -69,11 +73,12 @@ def read_stats(store: Store, tenant: str | None = None, task: str | None = None)
 
 
 def summarize(records: Iterable[TenantRecord], task: str | None = None) -> Stats:
-    """The sum over tenants. Entries and bytes are a tenant's, whatever the task."""
+    """The sum over tenants. Entries and bytes are a tenant's, or a standalone class's."""
     total: Counter[str] = Counter()
     entries = size = 0
     for record in records:
-        entries, size = entries + record.entries, size + record.bytes
+        its_entries, its_size = record.groups.get(task or "", (record.entries, record.bytes))
+        entries, size = entries + its_entries, size + its_size
         for name, counters in record.counters.items():
             if task in (None, name):
                 total.update(counters)
@@ -113,7 +118,7 @@ def error_interval(wrong: int, audits: int) -> tuple[float, float]:
 def read_tenants(store: Store, namespaces: Iterable[Namespace]) -> Iterator[TenantRecord]:
     commands = (
         ("HGETALL", "stats"),
-        ("HMGET", "book", "entries", "bytes"),
+        ("HMGET", "book", "entries", "bytes", *_GROUP_FIELDS),
         ("HMGET", "quota", "bytes", "entries", "name"),
     )
     for namespace, (stats, use, quota) in read_each(store, namespaces, *commands):
@@ -142,6 +147,11 @@ def _record(
         max_bytes=int(quota[0]) if quota[0] else store.limits.max_bytes,
         max_entries=int(quota[1]) if quota[1] else store.limits.max_entries,
         since=int(stats.get(b"since", 0)) / 1000,
+        groups={
+            group: (int(entries), int(size or 0))
+            for group, entries, size in zip(_GROUPS, use[2::2], use[3::2], strict=False)
+            if entries is not None
+        },
         own_quota=frozenset(compress(("max_bytes", "max_entries"), quota)),
         last_at=last_at,
     )

@@ -37,7 +37,8 @@ class Status:
     def __init__(self) -> None:
         self.facts = Facts()
         self.trusted_until = 0.0
-        self._used = self._limit = self._written = 0
+        self.limit = 0  # its maxmemory
+        self._used = self._written = 0
         self._witness_tag = 0
 
     @property
@@ -51,20 +52,20 @@ class Status:
         fields = dict(_FIELDS.findall(b"\n".join(s for s in sections if isinstance(s, bytes))))
         buffers = int(fields.get(b"mem_not_counted_for_evict", 0))
         self._used = int(fields.get(b"used_memory", 0)) - buffers
-        self._limit, self._written = int(fields.get(b"maxmemory", 0)), 0
+        self.limit, self._written = int(fields.get(b"maxmemory", 0)), 0
         id = fields.get(b"master_replid", b"")
         if not (_ID.fullmatch(id) and id.strip(b"0")):
             id = self._witnessed_id(ask, root=key.partition("{")[0])
-        self.facts = Facts(id.decode(), 0 < _FULL_SHARE * self._limit < self._used)
+        self.facts = Facts(id.decode(), 0 < _FULL_SHARE * self.limit < self._used)
 
     def plan_write(self, size: int) -> None:
         self._written += size
-        if 0 < _WRITTEN_SHARE * self._limit < self._written:
+        if 0 < _WRITTEN_SHARE * self.limit < self._written:
             self.trusted_until = 0
 
     def excess(self, size: int) -> int:
         """How many bytes must go before `size` more fit into the cache's share of the memory."""
-        return self._limit and max(0, self._used + size - int(CACHE_SHARE * self._limit))
+        return self.limit and max(0, self._used + size - int(CACHE_SHARE * self.limit))
 
     def _witnessed_id(self, ask: Ask, root: str) -> bytes:
         """For a server that does not tell its replication id. See lua/witness.lua."""

@@ -1,7 +1,7 @@
-"""Runs scripts in a tenant's namespace, and keeps the fleet's total under its cap."""
+"""One server and prefix: runs scripts in a tenant's namespace, and moves its large values."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,9 +11,11 @@ from cache_middleware.core import checks
 from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.keys.digests import short_digest
 from cache_middleware.store.address import Address
+from cache_middleware.store.capacity import Capacity, Report
 from cache_middleware.store.counter import Counter
 from cache_middleware.store.encryption import PLAIN, Cipher
 from cache_middleware.store.fleet import Fleet
+from cache_middleware.store.hits import Hits
 from cache_middleware.store.keyspace import Keyspace, Namespace
 from cache_middleware.store.owed import Owed
 from cache_middleware.store.scripts import Script
@@ -22,12 +24,8 @@ from cache_middleware.store.server import KeysToRead, Server
 MB = 1024 * 1024
 # Lua copies and hashes every string that it touches, so larger values go around it.
 _LARGE_VALUE = 32 * 1024
-_RECORD_BYTES = 1000
 _UPLOAD_MILLISECONDS = 10_000
-_STALE_CLAIMS_PER_WRITE = 4
 
-_FLEET_USAGE = Script("store/fleet_usage", when_full=True)
-_TIDY = Script("store/tidy", when_full=True)
 _WOULD_KEEP = Script("store/would_keep")
 
 _stores: "WeakSet[Store]" = WeakSet()
@@ -40,6 +38,7 @@ class Limits:
     max_total_bytes: int = 1024 * MB
     max_value_bytes: int = 16 * MB
     keep_after_restart: bool = False
+    group: str | None = None  # the standalone class whose records they bound; see lua/groups.lua
 
     def __post_init__(self) -> None:
         checks.flag("keep_after_restart", self.keep_after_restart)
@@ -79,17 +78,18 @@ class Request(NamedTuple):
     blobs: tuple[bytes, ...] = ()
 
 
-class Tidied(NamedTuple):
-    rows: int
-    entries: int
-
-
 def to_ms(seconds: float) -> int:
     return round(seconds * 1000)
 
 
 def new_token() -> str:
     return os.urandom(12).hex()
+
+
+def flush_all_hits(**_: object) -> None:
+    """For a process that is about to exit without waiting for its threads."""
+    for store in list(_stores):
+        store.hits.flush()
 
 
 def stores_of(server: str, prefix: str) -> "Iterator[tuple[Store, Namespace]]":
@@ -114,14 +114,18 @@ class Store:
         self.cipher = cipher
         self.fleet = Fleet(self.server, self.keyspace.fleet, cipher.key_ids)
         self.owed = Owed(self.server.breaker)
-        _stores.add(self)
         self.counter = Counter(self.run, self.server.breaker)
-        # The arguments of every script that may keep a value.
-        self.quota_args = {
+        self.hits = Hits(self._count_hits, self.server.breaker, limits.group)
+        # The arguments of every script that may keep a value. See lua/quota.lua.
+        self.quota_args: dict[str, Any] = {
+            "group": limits.group,
             "max_bytes": limits.max_bytes,
             "max_entries": limits.max_entries,
             "max_total_bytes": limits.max_total_bytes,
         }
+        common = {"keep_after_restart": limits.keep_after_restart}
+        self.capacity = Capacity(self.server, self.keyspace, self.quota_args, common)
+        _stores.add(self)
 
     def run(
         self,
@@ -132,23 +136,30 @@ class Store:
         ignore_breaker: bool = False,
         then: KeysToRead | None = None,
     ) -> list[Any]:
-        """Run a script built on lua/namespace.lua, and pass its claim on to the ledger."""
-        claim, *reply = self._run(
-            script, namespace, args, *blobs, ignore_breaker=ignore_breaker, then=then
+        """Run a script built on lua/namespace.lua, and pass its report on to the fleet."""
+        args = self.completed(namespace, args)
+        reply: list[Any] = self.server.run(
+            script, namespace.prefix, args, *blobs, ignore_breaker=ignore_breaker, then=then
         )
-        self.pass_claim_on(namespace, claim)
+        if report := reply.pop(0):
+            self.pass_on([(namespace.id, report)])
         return reply
 
     def run_many(self, requests: Sequence[Request]) -> list[list[Any]]:
-        """The same for many, in one round trip."""
+        """The same for many, in one round trip, and one more for all of their reports."""
         replies = self.server.run_many(
             [
                 (script, namespace.prefix, self.completed(namespace, args), *blobs)
                 for script, namespace, args, blobs in requests
             ]
         )
-        for request, reply in zip(requests, replies, strict=True):
-            self.pass_claim_on(request.namespace, reply.pop(0))
+        reports = {
+            request.namespace.id: report
+            for request, reply in zip(requests, replies, strict=True)
+            if (report := reply.pop(0))
+        }
+        if reports:
+            self.pass_on(list(reports.items()))
         return replies
 
     def completed(self, namespace: Namespace, args: dict[str, Any]) -> dict[str, Any]:
@@ -158,10 +169,9 @@ class Store:
             args["keep_after_restart"] = True
         return args
 
-    def pass_claim_on(self, namespace: Namespace, claim: int | None) -> None:
-        if claim is not None:
-            with suppress(CacheUnavailableError):  # the script's work is done; a sweep catches up
-                self._hold_total(self._report(namespace, claim))
+    def pass_on(self, reports: Sequence[Report]) -> None:
+        with suppress(CacheUnavailableError):  # the script's work is done, and others will report
+            self.capacity.report(reports)
 
     def upload(self, namespace: Namespace, token: str, value: bytes, ttl: float) -> Upload:
         if len(value) > self.limits.max_value_bytes:
@@ -179,20 +189,19 @@ class Store:
         return Upload(large=len(value))
 
     def make_room(self, namespace: Namespace, size: int) -> bool:
-        """Whether so many more bytes may be written to the tenant's server."""
-        size += _RECORD_BYTES
-        return not self.server.status(namespace.prefix, writing=size).excess(size)
+        """Whether so many bytes may be written to a tenant's server. It evicts if that helps."""
+        return self.capacity.make_room(namespace, size)
 
     def download(self, namespace: Namespace, token: bytes) -> bytes | None:
         """A value that is too large to pass through Lua. None if it has just been dropped."""
         large: bytes | None = self.server.call("GET", f"{namespace.prefix}v:{token.decode()}")
         return large
 
-    def tidy(self, namespace: Namespace, *, purge: bool = False) -> Tidied:
-        """Drop what has expired or died, in small steps, and evict down to the quota."""
-        tidied, excess = self._tidy(namespace, purge=purge)
-        self._hold_total(excess)
-        return tidied
+    def flush_hits(self) -> None:
+        """Write the hits that this process has gathered, through any store with this prefix."""
+        for store in list(_stores):
+            if store.keyspace.root == self.keyspace.root:
+                store.hits.flush()
 
     def namespaces(self) -> Iterator[Namespace]:
         """Every tenant that has entries or was used in the last week."""
@@ -202,50 +211,5 @@ class Store:
             }
         return (self.keyspace.by_id(id.decode()) for id in sorted(listed))
 
-    def _run(
-        self,
-        script: Script,
-        namespace: Namespace,
-        args: dict[str, Any],
-        *blobs: bytes,
-        ignore_breaker: bool,
-        then: KeysToRead | None = None,
-    ) -> list[Any]:
-        args = self.completed(namespace, args)
-        reply: list[Any] = self.server.run(
-            script, namespace.prefix, args, *blobs, ignore_breaker=ignore_breaker, then=then
-        )
-        return reply
-
-    def _tidy(
-        self, namespace: Namespace, *, purge: bool = False, down_to: int | None = None
-    ) -> tuple[Tidied, list[Any] | None]:
-        rows = entries = 0
-        while True:
-            step = purge and ("next" if rows else "first")
-            args = {"purge": step, "down_to": down_to, **self.quota_args}
-            claim, dropped, live, more, gone = self._run(
-                _TIDY, namespace, args, ignore_breaker=True
-            )
-            rows, entries = rows + dropped, entries + live
-            if not more:
-                return Tidied(rows, entries), self._report(namespace, claim, gone=bool(gone))
-
-    def _report(self, namespace: Namespace, claim: int, *, gone: bool = False) -> list[Any] | None:
-        args = {"id": namespace.id, "bytes": claim, "gone": gone, **self.quota_args}
-        excess: list[Any] | None = self.server.run(
-            _FLEET_USAGE, self.keyspace.fleet, args, ignore_breaker=True
-        )
-        return excess
-
-    def _hold_total(self, excess: list[Any] | None) -> None:
-        """Claims that expiry may have emptied are measured again; then the largest tenant pays."""
-        measurements_left = _STALE_CLAIMS_PER_WRITE
-        while excess:
-            over, largest, claim, stale = excess
-            if stale and measurements_left:
-                measurements_left -= 1
-                _, excess = self._tidy(self.keyspace.by_id(stale.decode()))
-            else:
-                down_to = max(0, (claim - over) * 31 // 32)  # leaves room for its claim ahead
-                _, excess = self._tidy(self.keyspace.by_id(largest.decode()), down_to=down_to)
+    def _count_hits(self, calls: Iterable[tuple[Script, Namespace, dict[str, Any]]]) -> None:
+        self.run_many([Request(*call) for call in calls])

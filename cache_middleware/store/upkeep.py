@@ -1,8 +1,5 @@
-"""Invalidations, purges, quotas and sweeps. Each raises if the server did not do all of it."""
+"""Invalidations, purges and quotas. Each raises if the server did not do all of it."""
 
-import json
-import time
-from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -15,10 +12,9 @@ from cache_middleware.store.values import Source
 _INVALIDATE_CALL = Script("store/invalidate_call", when_full=True)
 _INVALIDATE_TAG = Script("store/invalidate_tag", when_full=True)
 _DISCARD = Script("store/discard", when_full=True)
-_WEEK = 7 * 86_400
 PURGE_MARK_SECONDS = 120
 
-# The keys of a tenant that no row owns.
+# The keys of a tenant that no record owns.
 RECORDS = ["stats", "minutes", "recent", "quota", "warm"]
 RECORDS += ["matches:hit", "matches:refusal", "matches:shadow"]
 
@@ -55,9 +51,10 @@ def invalidate_tag(store: Store, namespace: Namespace, tag: str) -> int:
 
 def purge(store: Store, namespace: Namespace) -> int:
     """Leave nothing of a tenant: no entry, flight, statistic, record or quota."""
-    entries = store.server.everywhere(lambda: store.tidy(namespace, purge=True).entries)
+    store.flush_hits()
+    entries = store.server.everywhere(lambda: store.capacity.tidy(namespace, purge=True).entries)
     store.server.call("UNLINK", *(namespace.prefix + name for name in RECORDS), ignore_breaker=True)
-    store.tidy(namespace)  # finds it gone, and takes it off the ledger
+    store.capacity.tidy(namespace)  # finds it gone, and takes it off the fleet's lists
     # Tells dashboards to drop what they have read.
     store.server.call("SET", store.keyspace.fleet + "purged", new_token(), "EX", PURGE_MARK_SECONDS)
     return entries
@@ -69,26 +66,13 @@ def set_quota(
     """Replace a tenant's quota, and evict down to it. None means the default."""
     wanted = {"bytes": max_bytes, "entries": max_entries}
     quota = {what: checks.count(f"max_{what}", n) for what, n in wanted.items() if n is not None}
+    store.flush_hits()
     with store.server.client() as client:
         if quota:
             client.hset(namespace.prefix + "quota", mapping=quota | {"name": namespace.name})
         if unset := wanted.keys() - quota.keys():
             client.hdel(namespace.prefix + "quota", *unset, *([] if quota else ["name"]))
-    store.tidy(namespace)
-
-
-def sweep(store: Store, progress: Callable[[list[Namespace]], Iterable[Namespace]] = iter) -> int:
-    """Drop what expiry has left behind, tenant by tenant. Returns how many rows went."""
-    started, namespaces = time.time(), list(store.namespaces())
-    rows = sum(store.tidy(namespace).rows for namespace in progress(namespaces))
-    summary = {
-        "at": started,
-        "seconds": time.time() - started,
-        "tenants": len(namespaces),
-        "rows": rows,
-    }
-    store.server.call("SET", store.keyspace.fleet + "sweep", json.dumps(summary), "EX", _WEEK)
-    return rows
+    store.capacity.tidy(namespace)
 
 
 def _in_steps(

@@ -11,7 +11,7 @@ from cache_middleware.core.failures import encode_error, rebuild_error
 from cache_middleware.core.outcomes import Outcome
 from cache_middleware.store.keyspace import Key
 from cache_middleware.store.scripts import Script
-from cache_middleware.store.store import Store, stores_of
+from cache_middleware.store.store import Store, new_token, stores_of
 
 _CHECK_SOURCES = Script("store/check_sources", when_full=True)
 _TAKE_BACK = Script("store/take_back", when_full=True)
@@ -95,6 +95,8 @@ def load(store: Store, key: Key, stored: Stored) -> Loaded | None:
 def take_back(store: Store, key: Key, stored: Stored, *, drop: bool) -> None:
     """Undo the count of an answer that could not be used."""
     args = {"task": key.task, "serial": stored.serial, "outcome": stored.outcome.value}
+    store.hits.flush()
+    args["once"] = new_token()
     store.run(_TAKE_BACK, key.namespace, args | {"drop": drop, "quiet": stored.kind == "private"})
 
 

@@ -6,7 +6,9 @@ from itertools import pairwise
 
 TAKEOVER_ALLOWANCE = 2
 # Statistics and the fleet's own records outlive entries on purpose, but they must expire too.
-RECORD = re.compile(r"\{\w+\}:(stats|minutes|recent)$|\{fleet\}:(tenants|versions|sweep|purged)$")
+RECORD = re.compile(
+    r"\{\w+\}:(stats|minutes|recent)$|\{fleet\}:(tenants|due|versions|sweep|purged)$"
+)
 
 
 def check(history):

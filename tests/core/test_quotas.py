@@ -1,11 +1,30 @@
 """Everything is bounded, with or without beat."""
 
+import random
+
 import pytest
 
-from cache_middleware import Exact, tenant
+from cache_middleware import (
+    Cache,
+    Embedder,
+    Exact,
+    Semantic,
+    SemanticCache,
+    SingleFlightRequestCache,
+    ToolResultCache,
+    tenant,
+)
 from worker.local import wait_until
 
-STATISTICS = (b":stats", b":minutes", b":recent", b"{fleet}:tenants", b"{fleet}:sweep")
+MB = 2**20
+STATISTICS = (
+    b":stats",
+    b":minutes",
+    b":recent",
+    b"{fleet}:tenants",
+    b"{fleet}:due",
+    b"{fleet}:sweep",
+)
 
 
 def blob_task(app, **options):
@@ -57,8 +76,8 @@ def test_one_large_entry_may_evict_many_small_ones(make_app, acme):
     blob = blob_task(app)
     for number in range(400):
         blob(number)
-    blob("large", 490_000)
-    assert stored(blob, ["large"], size=490_000) == ["large"]
+    blob("large", 450_000)
+    assert stored(blob, ["large"], size=450_000) == ["large"]
     assert app.task_cache.stats("acme").bytes <= 500_000
 
 
@@ -86,28 +105,141 @@ def test_the_total_is_capped_at_the_expense_of_the_largest_tenant(make_app):
     assert cache.stats("small").entries == 1
 
 
+def used_memory(server):
+    with server.client() as client:
+        return client.info("memory")["used_memory"]
+
+
 @pytest.mark.parametrize("size", [10_000, 300_000])
-def test_storing_stops_at_three_quarters_of_maxmemory(make_app, start_redis, acme, size):
-    server = start_redis("--maxmemory", "6mb")
+def test_near_maxmemory_the_largest_tenant_gives_up_its_cold_entries(make_app, start_redis, size):
+    server = start_redis("--maxmemory", "8mb")
     app = make_app(task_cache_url=server.url)
-    blob = blob_task(app)
-    for number in range(6 * 2**20 // size):
-        assert len(blob(number, size)) == size
-    assert app.task_cache.stats("acme").uncached_reasons.keys() == {"server_full"}
-    assert server.client().info("memory")["used_memory"] < 0.8 * 6 * 2**20
-    assert stored(blob, [0], size=size) == [0]
+    blob, count = blob_task(app), 8 * MB // size
+    with tenant("small"):
+        blob("kept")
+    with tenant("large"):
+        for number in range(count):
+            blob(number, size)
+            blob(0, size)
+        assert stored(blob, [0, 1, count - 1], size=size) == [0, count - 1]
+    with tenant("new"):
+        assert stored(blob, [blob("late", size) and "late"], size=size) == ["late"]
+
+    assert app.task_cache.stats().uncached == 0
+    assert app.task_cache.stats("small").entries == 1
+    assert 0.55 * 8 * MB < used_memory(server) < 0.8 * 8 * MB
 
 
-def test_counted_bytes_are_close_to_what_redis_uses(make_app, start_redis, acme):
-    server = start_redis()
+def test_the_cache_gives_way_to_a_growing_queue(make_app, start_redis, acme):
+    server = start_redis("--maxmemory", "8mb")
     app = make_app(task_cache_url=server.url)
-    blob, client = blob_task(app, tags=["doc:{name}"]), server.client()
-    blob("warm-up")
-    before = client.info("memory")["used_memory"]
-    for number in range(2000):
-        blob(number, 100)
-    used = client.info("memory")["used_memory"] - before
-    assert 0.75 < app.task_cache.stats("acme").bytes / used < 1.4
+    blob, client = blob_task(app), server.client()
+    for number in range(400):
+        blob(number, 10_000)
+
+    while app.task_cache.stats().entries:
+        client.lpush("queue", *["x" * 10_000] * 40)
+        app.task_cache.sweep()
+
+    client.lpush("queue", *["x" * 10_000] * 20)
+    app.task_cache.sweep()
+    assert len(blob("no room", 10_000)) == 10_000
+    assert app.task_cache.stats().uncached_reasons == {"server_full": 1}
+
+
+def with_tags(count, size=100, shared_by=1):
+    def fill(cache):
+        @cache.cached(Exact(tags=[f"{n}:{{group}}" for n in range(count)], version=1))
+        def blob(number, group):
+            return "x" * size
+
+        return lambda number: blob(number, number // shared_by)
+
+    return fill
+
+
+def with_dependencies(cache):
+    part = cache.cached(Exact(version=1))(lambda number: number)
+
+    @cache.cached(Exact(version=1))
+    def whole(number):
+        return sum(map(part, range(20)))
+
+    return whole
+
+
+def by_meaning(cache):
+    embedder = Embedder("noise", lambda texts: [random.choices([-1, 1], k=384) for _ in texts])
+    ask = cache.cached(Semantic("text", embedder=embedder, version=1))(lambda text: "x" * 100)
+    return lambda number: ask(f"Where is the parcel with the number {number}?")
+
+
+KINDS = {
+    "no tag": with_tags(0),
+    "1 tag": with_tags(1),
+    "16 tags": with_tags(16),
+    "16 tags of 10 entries": with_tags(16, shared_by=10),
+    "16 tags of all": with_tags(16, shared_by=10_000),
+    "dependencies": with_dependencies,
+    "4 KB": with_tags(0, 4100),
+    "33 KB": with_tags(0, 33_000),
+    "semantic": by_meaning,
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_counted_bytes_are_within_a_fifth_of_what_redis_uses(start_redis, acme, kind):
+    # Redis's latency histograms and its buffers for clients would blur the measurement.
+    server = start_redis("--latency-tracking", "no")
+    with Cache(server.url) as cache:
+        store = KINDS[kind](cache)
+
+        def measure(numbers):
+            for number in numbers:
+                store(number)
+            counted = cache.stats("acme").bytes
+            cache.close()
+            return counted, used_memory(server)
+
+        before, after = measure(range(200)), measure(range(200, 900))
+    assert after[0] - before[0] == pytest.approx(after[1] - before[1], rel=0.2)
+
+
+class TestStandaloneClasses:
+    @pytest.fixture
+    def answers(self, redis_url, acme):
+        embedder = Embedder("noise", lambda texts: [random.choices([-1, 1], k=64) for _ in texts])
+        answers = SemanticCache(redis_url, embedder=embedder)
+        for number in range(20):
+            answers.store(f"question {number}", number)
+        return answers
+
+    @pytest.mark.parametrize(
+        "limit", [{"max_entries": 2}, {"max_bytes": 3000}, {"max_total_bytes": 3000}]
+    )
+    def test_each_keeps_its_own_limits(self, redis_url, answers, limit):
+        results = ToolResultCache(redis_url, **limit)
+        keys = [results.hash_key("acme", "tool", number) for number in range(5)]
+        for key in keys:
+            results.set(key, "value")
+            results.get(keys[0])
+
+        assert [bool(results.get(key)) for key in keys] == [True, False, False, False, True]
+        assert (results.stats("acme").entries, answers.stats("acme").entries) == (2, 20)
+
+    def test_no_other_cache_imposes_its_limits(self, redis_url, answers):
+        plain = Cache(redis_url, max_entries=1, max_total_bytes=5000)
+        double = plain.cached(Exact())(lambda number: 2 * number)
+        assert [double(1), double(2)] == [2, 4]
+        plain.set_quota("acme", max_bytes=2000)
+        plain.sweep()
+        SingleFlightRequestCache(redis_url).execute("key", lambda: 1)
+
+        assert (plain.stats("acme").entries, answers.stats("acme").entries) == (21, 20)
+
+    def test_a_purge_takes_the_entries_of_all(self, redis_url, redis_client, answers):
+        assert Cache(redis_url).purge("acme") == 20
+        wait_until(lambda: redis_client.keys() == [b"cache:v1:{fleet}:purged"])
 
 
 def test_a_sweep_leaves_only_statistics_and_everything_expires(app, acme, redis_client):

@@ -11,7 +11,7 @@ from cache_middleware.admin.commands import options, output
 from cache_middleware.admin.commands.options import DEFAULT, reporting
 from cache_middleware.celery.cache import TaskCache
 from cache_middleware.core.errors import RequestError
-from cache_middleware.store import activity, upkeep
+from cache_middleware.store import activity, sweeps, upkeep
 from cache_middleware.store.statistics import read_tenants
 
 
@@ -107,7 +107,8 @@ def quota(cache: TaskCache, tenant: str | None, tenant_id: str | None, **limits:
 @reporting(output.print_message)
 def sweep(cache: TaskCache) -> Reply:
     """Drop what expiry has left behind, as beat does."""
-    upkeep.sweep(cache.store, output.with_progress)
+    if sweeps.sweep(cache.store, output.with_progress) is None:
+        return {"message": "Another sweep is under way."}
     done = activity.read_sweep(cache.store)
     assert done  # a sweep records itself
     tenants = formats.counted(done.tenants, "tenant", "tenants")

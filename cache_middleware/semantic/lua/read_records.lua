@@ -6,7 +6,7 @@
 local found = {}
 local listed = call('ZRANGE', namespace .. 'matches:' .. args.kind, 0, -1, 'REV', 'WITHSCORES')
 for index = 1, #listed, 2 do
-  if #found == args.most then break end
+  if #found == args.most or checks > MOST_CHECKS then break end
   local match = follow(listed[index])
   local asked = match and call('HGET', quotes(match.holder), match.id .. ':asked')
   local source = asked and live_entry(match.source)

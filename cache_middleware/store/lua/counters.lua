@@ -1,8 +1,10 @@
 -- uses: store/namespace
--- A tenant's statistics, written in the same step as what they count.
+-- A tenant's statistics.
+-- args: task, place, call, for what is counted; quiet, to count nothing; once, see is_repeat.
 --
 --   stats    hash    name, since, listed; and <task> \31 <counter> -> count
 --                    and <task> \30 reason:<reason> -> when it was last counted
+--                    and sent:<digit> -> a recent args.once
 --   minutes  string  the last hour, a slot a minute: the minute, then a u32 for each outcome
 --   recent   list    the latest calls, newest first
 
@@ -11,14 +13,15 @@ local HOUR, RECENT_CALLS = 3600000, 25
 -- Usage counters are named after models, which a task's caller may choose freely.
 local MAX_COUNTERS = 5000
 
--- Also lists the tenant with the fleet each hour, in case the usage has lost it.
+-- Keeps the statistics for another week. Each hour it also reports the tenant, in case the fleet's
+-- lists have lost it.
 local function keep_stats()
   call('PEXPIRE', stats, WEEK)
   local hour = digits(now / HOUR)
   if call('HGET', stats, 'listed') ~= hour then
     call('HSET', stats, 'listed', hour)
     call('HSETNX', stats, 'since', digits(now))
-    report = report or tonumber(call('HGET', catalog, 'claimed')) or 0
+    must_report = true
   end
   if args.tenant ~= '' then call('HSETNX', stats, 'name', args.tenant) end
 end
@@ -29,7 +32,20 @@ local function is_purged()
   return call('EXISTS', stats) == 0
 end
 
+-- Whether the script has been sent again after a lost reply, and so has counted already.
+-- args.once is a random token. A repeat comes at once, so sixteen of them are remembered.
+local was_sent
+local function is_repeat()
+  if was_sent == nil and args.once then
+    local field = 'sent:' .. args.once:sub(1, 1)
+    was_sent = call('HGET', stats, field) == args.once
+    if call('HSET', stats, field, args.once) == 1 then keep_stats() end
+  end
+  return was_sent
+end
+
 local function add(task, counter, amount)
+  if is_repeat() then return end
   local field = task .. '\31' .. counter
   if counter:find('^reason:') then call('HSET', stats, task .. '\30' .. counter, digits(now)) end
   if call('HINCRBY', stats, field, digits(amount)) ~= amount then return end
@@ -53,18 +69,21 @@ local function add_to_minute(outcome, amount)
   end
 end
 
+-- Each is a packed {time, task, outcome, calls, place, key, reason}. The oldest comes first.
+local function add_to_recent(calls)
+  local recent = namespace .. 'recent'
+  local length = call('LPUSH', recent, unpack(calls))
+  if length > 2 * RECENT_CALLS then call('LTRIM', recent, 0, RECENT_CALLS) end
+  if length <= RECENT_CALLS or length > 2 * RECENT_CALLS then call('PEXPIRE', recent, 24 * HOUR) end
+end
+
 -- Counts `amount` calls of args.task. Each saved what `credits` lists; -1 takes one back.
 local function count(outcome, amount, credits, reason)
-  if args.quiet then return end
+  if args.quiet or is_repeat() then return end
   add(args.task, outcome, amount)
   add_to_minute(outcome, amount)
   for counter, saved in pairs(credits or {}) do add(args.task, counter, saved * amount) end
   if reason then add(args.task, 'reason:' .. reason, amount) end
   if amount < 0 then return end
-
-  local recent = namespace .. 'recent'
-  local record = {now, args.task, outcome, amount, args.place or '', args.call or '', reason or ''}
-  local length = call('LPUSH', recent, cmsgpack.pack(record))
-  if length > 2 * RECENT_CALLS then call('LTRIM', recent, 0, RECENT_CALLS) end
-  if length <= RECENT_CALLS or length > 2 * RECENT_CALLS then call('PEXPIRE', recent, 24 * HOUR) end
+  add_to_recent({cmsgpack.pack({now, args.task, outcome, amount, args.place or '', args.call or '', reason or ''})})
 end

@@ -2,9 +2,11 @@
 -- Giving a record its value. ARGV[2] is the value, unless the client has uploaded it (args.large).
 -- With args.scope and args.partition, ARGV[3] is what lets it be found by meaning.
 
--- What a record costs in Redis besides its value, as measured.
-local RECORD_BYTES, TAG_BYTES, MEANING_BYTES = 900, 150, 500
-local SKETCH_BYTES, SOURCE_BYTES = 36, 20
+-- What Redis spends on a record besides its value and its packed self, as measured: on its keys
+-- and its places in lists; on a tag that is new, or has few or many records; on its meaning.
+local RECORD_BYTES, TAG_BYTES, SMALL_TAG_BYTES, LARGE_TAG_BYTES, MEANING_BYTES = 760, 230, 22, 105, 420
+local SMALL_TAG = 128  -- up to this, Redis packs a sorted set
+local SKETCH_BYTES = 36
 local DOWNLOAD_GRACE = 2000  -- for a caller that is about to fetch a large value
 
 local function discard_upload()
@@ -17,11 +19,22 @@ local function refusal(size)
   if size > max_bytes or (args.ttl > 0 and max_entries == 0) then return 'over_quota' end
 end
 
+-- Redis's allocator rounds each string up, to one of four sizes in each doubling.
+local function allocated(length)
+  local step = 2 ^ math.max(math.floor(math.log(length + 9) / math.log(2)) - 2, 4)
+  return math.ceil((length + 10) / step) * step
+end
+
+-- The bytes that a record will take in Redis.
 local function size_of(record)
-  local meaning = args.scope and #ARGV[3] + MEANING_BYTES or 0
-  local sources = SOURCE_BYTES * (#(args.needs or {}) + 5 * #(args.foreign or {}))
-  return (args.large or #ARGV[2]) + RECORD_BYTES + TAG_BYTES * #record.tags + meaning + sources
-    + #(args.span or '')
+  local size = RECORD_BYTES + allocated(args.large or #ARGV[2])
+  if args.scope then size = size + MEANING_BYTES + allocated(#ARGV[3]) end
+  for _, tag in ipairs(record.tags) do
+    local records = call('ZCOUNT', namespace .. 't:' .. tag, '-inf', '+inf')
+    size = size + (records <= 1 and TAG_BYTES or records <= SMALL_TAG and SMALL_TAG_BYTES or LARGE_TAG_BYTES)
+  end
+  local parts = cmsgpack.pack({args.task, record.tags, args.needs, args.foreign, args.credits, args.span})
+  return size + allocated(#parts + 220)  -- the rest of a packed record has a fixed length
 end
 
 -- Gives a flight the tags that its body named, unless one was invalidated while the body ran.
@@ -49,16 +62,22 @@ local function index_by_meaning(record)
   call('ZADD', members, 0, record.member .. struct.pack('>I8', record.serial) .. ARGV[3]:sub(1, SKETCH_BYTES))
   keep(members, record.fresh)
   call('SET', namespace .. 'e:' .. record.serial, ARGV[3]:sub(SKETCH_BYTES + 1), 'PXAT', digits(record.fresh))
-  -- Members below the valid_from may have lost their records, and nothing else would remove them.
+  -- Members from before valid_from may have lost their records, and nothing else would remove them.
   local dead = call('ZRANGEBYLEX', members, '(' .. args.partition,
     '(' .. args.partition .. struct.pack('>I8', valid_from), 'LIMIT', 0, 2)
   if dead[1] then call('ZREM', members, unpack(dead)) end
 end
 
+-- Saves a record that has a value, and has all of it go at record.expires.
 local function schedule(record)
   call('ZADD', expiry, digits(record.expires), record.serial)
   call('PEXPIREAT', namespace .. 'v:' .. record.token, digits(record.expires))
   write_record(record, record.expires)
+  if record.group then keep(lru_of(record), record.expires) end
+  if record.expires < (tonumber(call('HGET', catalog, 'due')) or math.huge) then
+    call('HSET', catalog, 'due', digits(record.expires))
+    must_report = true
+  end
 end
 
 -- Keeps the record as an entry for `ttl`, if any, and at least for `linger`. Returns whether the
@@ -75,18 +94,17 @@ local function settle(record, value, size, ttl, linger)
     record.renewable = args.stale_while_refresh and record.fresh + args.stale_while_refresh
     record.fallback = args.stale_if_error and record.fresh + args.stale_if_error
     call('HSET', pointers, record.variant, record.serial)
-    call('HINCRBY', catalog, 'entries', 1)
     if args.scope then index_by_meaning(record) end
   elseif record.is_read then
     call('HSET', pointers, 'o:' .. record.serial, record.serial)
   end
   record.expires = math.max(useful_until(record), now + linger)
-  call('HINCRBY', catalog, 'bytes', digits(size))
-  call('ZADD', lru, digits(next_serial()), record.serial)
+  record.group = args.group
+  touch_all(args.used or {})
+  add_to_use(record, 1)
+  call('ZADD', lru_of(record), digits(next_serial()), record.serial)
   schedule(record)
 
   drop_up_to(expiry, now, 4)  -- more than one a write, so that memory holds without beat
-  local is_over = evict_down_to(read_quota())
-  claim()
-  return is_over
+  return evict_down_to(read_quota())
 end

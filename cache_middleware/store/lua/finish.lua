@@ -43,9 +43,10 @@ elseif old_entry and args.renew then
   back_off_renewal(old_entry)
 end
 
-local ttl, record, is_over = args.ttl, nil, false
+local ttl, record, is_over, too_many = args.ttl, nil, false, nil
 if flight and kind ~= 'abandoned' then
   local sources_last = lifetime_of_sources()
+  if checks > MOST_CHECKS and not sources_last then too_many = 'dependency' end
   local is_current = sources_last and add_late_tags(flight)
   if is_current then
     ttl = math.min(ttl, sources_last)
@@ -59,7 +60,8 @@ if flight and kind ~= 'abandoned' then
 end
 
 local is_wanted = record and kind ~= 'rerun' and (ttl > 0 or followers > 0)
-refused = is_wanted and (refused or refusal(size_of(record))) or nil
+local size = is_wanted and size_of(record)
+refused = is_wanted and (refused or refusal(size)) or nil
 if refused or not is_wanted then discard_upload() end
 if refused and followers == 0 and not record.is_read then record = nil end
 
@@ -72,14 +74,16 @@ if record then
     is_over = settle(record, '', RECORD_BYTES, 0, linger)
   else
     record.kind, record.credits = kind, credits
-    is_over = settle(record, not args.large and ARGV[2], size_of(record), ttl, linger)
+    is_over = settle(record, not args.large and ARGV[2], size, ttl, linger)
   end
 elseif previous and not previous.size and previous.token == args.token then
   if flight and args.late_tags then write_record(flight, now + 1) end  -- so that its late tags go with it
   drop(args.serial)
 end
 
+refused = refused or too_many
 if args.kind or args.source then refused = nil end  -- only a value can be missed
+args.once = args.token
 if not flight and is_purged() then args.quiet = true end
 if args.renew then
   if not args.quiet then add(args.task, 'renewals', 1) end

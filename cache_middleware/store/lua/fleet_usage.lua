@@ -1,30 +1,56 @@
--- uses: store/base
--- Records what one tenant claims of the fleet's total, below the prefix in KEYS[1].
+-- uses: store/base store/groups
+-- Takes tenants' reports into the fleet's lists, below the prefix in KEYS[1].
 --
---   tenants  zset  tenant id by the time of its last report
---   claims   zset  tenant id by its bytes; `total` by minus their sum, so that it sorts first
+--   tenants          zset  tenant id by the time of its last report
+--   due              zset  tenant id by the time when a sweep should visit it
+--   claims[:<group>] zset  tenant id by its bytes; `total` by minus their sum, so that it sorts first
 --
--- args: id, bytes, max_total_bytes; gone, to forget the tenant.
--- Reply, where the total is over: by how much, the largest tenant and its claim, and a tenant
--- whose claim may be out of date.
+-- args: reports, each {tenant id, report}, as `reply` in namespace.lua makes them;
+--   group, max_total_bytes.
+-- Reply: nil; or, where the group's total is over: by how much, its largest tenant, and a tenant
+--   that is due, whose claim may be too high.
 
-local tenants, claims = KEYS[1] .. 'tenants', KEYS[1] .. 'claims'
+local tenants, due, claims = KEYS[1] .. 'tenants', KEYS[1] .. 'due', KEYS[1] .. 'claims'
 local now = read_clock(tenants)
-local STALE_AFTER = 5000
+-- Even an idle tenant is visited daily, which keeps it listed for as long as it has anything.
+local LATEST_VISIT = now + WEEK / 7
 
-local before = tonumber(call('ZSCORE', claims, args.id)) or 0
-local total = -call('ZINCRBY', claims, digits(before - args.bytes), 'total')
-if args.bytes > 0 then call('ZADD', claims, digits(args.bytes), args.id) else call('ZREM', claims, args.id) end
-if total == 0 then call('UNLINK', claims) end
+local function set_claim(list, id, bytes)
+  local before = tonumber(call('ZSCORE', list, id)) or 0
+  if bytes == before then return end
+  if bytes > 0 then call('ZADD', list, digits(bytes), id) else call('ZREM', list, id) end
+  if tonumber(call('ZINCRBY', list, digits(before - bytes), 'total')) == 0 then call('UNLINK', list) end
+end
 
-if args.gone then call('ZREM', tenants, args.id) else call('ZADD', tenants, digits(now), args.id) end
+for _, each in ipairs(args.reports) do
+  local id, report = each[1], cmsgpack.unpack(each[2])
+  for index, group in ipairs(GROUPS) do set_claim(of_group(claims, group), id, report.claims[index] or 0) end
+  if report.is_gone then
+    call('ZREM', tenants, id)
+    call('ZREM', due, id)
+  else
+    call('ZADD', tenants, digits(now), id)
+    call('ZADD', due, digits(math.min(report.due or LATEST_VISIT, LATEST_VISIT)), id)
+  end
+end
+
+-- Without sweeps, this is what takes tenants that have gone off the lists.
 for _, id in ipairs(call('ZRANGEBYSCORE', tenants, '-inf', digits(now - WEEK), 'LIMIT', 0, 4)) do
-  if call('ZSCORE', claims, id) then call('ZADD', tenants, digits(now - STALE_AFTER), id) else call('ZREM', tenants, id) end
+  local has_claim = false
+  for _, group in ipairs(GROUPS) do has_claim = has_claim or call('ZSCORE', of_group(claims, group), id) end
+  if has_claim then
+    call('ZADD', tenants, digits(now), id)
+  else
+    call('ZREM', tenants, id)
+    call('ZREM', due, id)
+  end
 end
 call('PEXPIRE', tenants, WEEK)
-call('PEXPIRE', claims, WEEK)
+call('PEXPIRE', due, WEEK)
+for _, group in ipairs(GROUPS) do call('PEXPIRE', of_group(claims, group), WEEK) end
 
-if total <= args.max_total_bytes then return false end
-local largest = call('ZRANGE', claims, -1, -1, 'WITHSCORES')
-local stale = call('ZRANGEBYSCORE', tenants, '-inf', digits(now - STALE_AFTER), 'LIMIT', 0, 1)
-return {total - args.max_total_bytes, largest[1], tonumber(largest[2]), stale[1] or false}
+local list = of_group(claims, args.group)
+local over = -(tonumber(call('ZSCORE', list, 'total')) or 0) - args.max_total_bytes
+if over <= 0 then return false end
+local overdue = call('ZRANGEBYSCORE', due, '-inf', digits(now), 'LIMIT', 0, 1)
+return {over, call('ZRANGE', list, -1, -1)[1], overdue[1] or false}

@@ -14,7 +14,7 @@ local followers = flight and is_running(flight) and (flight.followers or 0) or f
 
 local variants, fields = {}, call('HRANDFIELD', pointers, MOST_VARIANTS, 'WITHVALUES')
 for index = 1, #fields, 2 do
-  if live_entry(fields[index + 1]) then table.insert(variants, fields[index]) end
+  if checks < MOST_CHECKS and live_entry(fields[index + 1]) then table.insert(variants, fields[index]) end
 end
 
 if not (entry and math.max(entry.fresh, entry.renewable or 0) > now

@@ -1,4 +1,4 @@
--- uses: store/records
+-- uses: store/quota
 -- One step of dropping a call's entries and flights, under every version and `vary` value.
 -- args: call; signature and task_tag, where the call's name depends on the task's parameters.
 -- Reply: live entries dropped, whether more is left, and whether code with another signature has
@@ -11,6 +11,7 @@ for index = 1, #fields, 2 do
   drop(fields[index + 1])
   call('HDEL', pointers, fields[index])
 end
+give_back()
 local signature = args.signature and call('HGET', catalog, 'sig:' .. args.task_tag)
 local is_mixed = signature and signature ~= args.signature
 return reply(dropped.entries, call('EXISTS', pointers), is_mixed and 1 or 0)

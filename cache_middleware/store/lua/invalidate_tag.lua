@@ -19,6 +19,6 @@ local fence = call('ZSCORE', tag, 'fence')
 local more = fence and drop_up_to(tag, tonumber(fence) - 1)
 if not more then
   call('ZREM', tag, 'fence')
-  if dropped.bytes > 0 then claim(true) end
+  give_back()
 end
 return reply(dropped.entries, more and 1 or 0)

@@ -1,4 +1,5 @@
 -- uses: store/answers store/leases
+-- first: store/hit
 -- The one step in front of every call: hit, follow or lead. It is safe to send twice.
 -- args: the key (task, call, variant, tags, signature);
 --   what the caller may do: follow; token, with lease, patience and has_limit, to lead;
@@ -11,9 +12,11 @@
 --        lead, serial
 --        prepared, the entry's span
 --        miss | rerun | own_key
+--        plain_hit, then as in hit.lua
 
 local MOST_LEADERS = 2  -- a follower waits for a leader and one successor, then runs by itself
 
+args.once = args.token
 local pointers = namespace .. 'c:' .. args.call
 local serials = call('HMGET', pointers, args.variant, 'f:' .. args.variant)
 
@@ -26,7 +29,7 @@ end
 local outcome = args.waited and outcome_of(args.waited)
 if outcome then
   local value = value_of(outcome)
-  served(outcome, 1)
+  if args.quiet or not is_repeat() then served(outcome, 1) end
   if is_new_enough(outcome) and not (outcome.kind == 'direct_error' and args.can_retry) then
     if outcome.kind == 'rerun' then return reply('rerun') end
     if value then

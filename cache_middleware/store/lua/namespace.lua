@@ -1,8 +1,14 @@
--- uses: store/base
+-- uses: store/base store/groups
 -- One tenant's keys, below the prefix in KEYS[1], and reading its records.
+-- args of every script that is built on this: tenant, its name; keep_after_restart.
 --
---   book       hash    the catalog: serial -> record; and server, floor, last, bytes, entries,
---                      claimed, sig:<task's tag>, fence:<start of a tag>
+--   book       hash    the catalog: serial -> record, and these fields:
+--                        floor, server     the first serial that counts, and on which server
+--                        last              the last serial that was given out
+--                        bytes, entries    what all records take; with :<group>, what that group's do
+--                        claimed[:<group>] the bytes that the fleet has been told of
+--                        due               when a sweep will next find something to drop
+--                        sig:<tag>, fence:<start of a tag>   see records.lua
 --   c:<call>   hash    variant -> serial of its entry; f:<variant> -> serial of its flight;
 --                      o:<serial> -> serial of an outcome that a cached body has read
 --   v:<token>  string  a record's value
@@ -10,14 +16,14 @@
 --   e:<serial> string  an entry's vector and text, if it can be found by meaning
 --   q:<serial>         the match records that quote the entry
 --   m:<scope>  zset    such entries, by name: partition, stamp of its storing, serial, sketch
---   lru        zset    serial by last use
+--   lru        zset    serial by last use; a group has its own, lru:<group>
 --   expiry     zset    serial by expiry
 --   flights    zset    serial by the end of its lease
 --   quota      hash    bytes, entries
 --   stats, minutes, recent: see counters.lua;  matches:<kind>: see semantic/lua/quotes.lua
 --
--- A record describes a flight, and then the entry or outcome that it left. Its serial is the
--- microsecond at which it began. A record counts only while the catalog, each of its tags and
+-- A record describes a flight, and then the entry or outcome that it left. Its serial is about
+-- the microsecond when it began. A record counts only while the catalog, each of its tags and
 -- each record that it was made from vouch for it, so a lost key gives a miss, never a stale hit.
 
 local namespace = KEYS[1]
@@ -25,11 +31,22 @@ local catalog, lru, expiry, flights = namespace .. 'book', namespace .. 'lru', n
 local now = read_clock(catalog)
 local micros = now * 1000
 
--- The bytes to tell the fleet's usage about. Every reply starts with it.
-local report = false
+-- Set when fleet_usage.lua must hear of the tenant: true; 'empty', if it has no record left;
+-- or 'gone', if it has nothing at all.
+local must_report = false
 
+local function report()
+  if must_report ~= true then return {claims = {}, is_gone = must_report == 'gone'} end
+  local names = {}
+  for index, group in ipairs(GROUPS) do names[index] = of_group('claimed', group) end
+  local fields, claims = call('HMGET', catalog, 'last', 'due', unpack(names)), {}
+  for index in ipairs(GROUPS) do claims[index] = tonumber(fields[index + 2]) or 0 end
+  return {claims = claims, due = fields[1] and (tonumber(fields[2]) or now) or nil}
+end
+
+-- Every reply starts with the packed report, or nil. The headers of scripts list what follows it.
 local function reply(...)
-  return {report, ...}
+  return {must_report and cmsgpack.pack(report()), ...}
 end
 
 -- Changes with every restart and failover. See store/status.py and `Facts` in store/scripts.py.
@@ -37,7 +54,7 @@ local function server_id()
   return SERVER_ID
 end
 
--- Records below the valid_from are dead. It is nil where all are.
+-- The first serial that counts. It is nil where no record does.
 local valid_from, valid_from_is_known
 local function read_valid_from()
   if not valid_from_is_known then
@@ -56,9 +73,15 @@ local function read_record(serial)
   end
 end
 
+-- Checking a record costs one read, and one for each of its tags. No script makes many more
+-- than this, so that none holds the server for long.
+local MOST_CHECKS = 1300
+local checks = 0
+
 -- Whether no restart, purge or invalidation of its own tags has ended a record.
 local function is_listed(record)
   local serial = tonumber(record.serial)
+  checks = checks + 1 + #record.tags
   if not read_valid_from() or serial < valid_from then return false end
   for _, tag in ipairs(record.tags) do
     local scores = call('ZMSCORE', namespace .. 't:' .. tag, record.serial, 'fence')
@@ -67,12 +90,13 @@ local function is_listed(record)
   return true
 end
 
--- When the first of these records stops being fresh. It is nil if one has been dropped.
+-- When the first of these records stops being fresh. It is nil if one has been dropped, or if
+-- they take too many checks.
 local function fresh_until(serials)
-  local moment = math.huge
+  local moment, most = math.huge, checks + MOST_CHECKS
   for _, serial in ipairs(serials) do
     local source = read_record(serial)
-    if not (source and source.expires > now and is_listed(source)) then return nil end
+    if not (source and source.expires > now and is_listed(source)) or checks > most then return nil end
     moment = math.min(moment, source.fresh or 0)
   end
   return moment
@@ -84,7 +108,7 @@ local function lifetime_of_sources()
   return moment and math.max(moment - now, 0)
 end
 
--- `needs` lists the records that it was made from, to any depth.
+-- Whether nothing has ended a record, or one of those that it was made from, to any depth.
 local function is_vouched_for(record)
   return is_listed(record) and (not record.needs or fresh_until(record.needs) ~= nil)
 end
@@ -110,16 +134,32 @@ end
 
 -- A number above all that the tenant has had before, and close to the time in microseconds.
 -- A new catalog starts in the next millisecond, above what a lost one may have given out.
-local function next_serial()
+-- With `count`, it is the last of so many.
+local function next_serial(count)
   local last = tonumber(call('HGET', catalog, 'last')) or micros + 1000
-  local serial = math.max(micros, last + 1)
+  local serial = math.max(micros, last + 1) + (count or 1) - 1
   call('HSET', catalog, 'last', digits(serial))
   return serial
 end
 
+-- The list by last use for a record, or for `args`.
+local function lru_of(record)
+  return of_group(lru, record.group)
+end
+
+-- Marks records as just used, in this order, if the list has them.
+local function touch_all(serials, list)
+  if #serials == 0 or call('EXISTS', catalog) == 0 then return end
+  local before, scored = next_serial(#serials) - #serials, {}
+  for index, serial in ipairs(serials) do scored[2 * index - 1], scored[2 * index] = digits(before + index), serial end
+  call('ZADD', list or lru_of(args), 'XX', unpack(scored))
+end
+
 -- Marks an entry as just used, and with it those that it cannot outlive.
 local function touch(record)
-  local moment = digits(next_serial())
-  call('ZADD', lru, 'XX', moment, record.serial)
-  for _, serial in ipairs(record.needs or {}) do call('ZADD', lru, 'XX', moment, serial) end
+  call('ZADD', lru_of(record), 'XX', digits(next_serial()), record.serial)
+  for _, group in ipairs(record.needs and GROUPS or {}) do
+    local list = of_group(lru, group)
+    if call('EXISTS', list) == 1 then touch_all(record.needs, list) end
+  end
 end

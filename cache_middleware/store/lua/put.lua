@@ -7,12 +7,13 @@ local previous = read_record(call('HGET', namespace .. 'c:' .. args.call, args.v
 if previous and previous.token == args.token then return reply(false, 0, previous.serial) end
 
 local ttl = math.min(args.ttl, lifetime_of_sources() or 0)
-local refused = ttl == 0 and 'dependency' or refusal(size_of(args))
+local size = size_of(args)
+local refused = ttl == 0 and 'dependency' or refusal(size)
 if refused then
   discard_upload()
   return reply(refused, 0, false)
 end
 local record = new_record()
 record.kind, record.credits = args.kind, args.credits
-local is_over = settle(record, not args.large and ARGV[2], size_of(record), ttl, 0)
+local is_over = settle(record, not args.large and ARGV[2], size, ttl, 0)
 return reply(false, is_over and 1 or 0, record.serial)

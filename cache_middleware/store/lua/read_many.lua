@@ -5,24 +5,24 @@
 --   of serial and span, for those that were traced.
 
 local values, serials, hits, credits = {}, {}, 0, {}
-local used
 local touched, spans = {}, {}
 
 for index, name in ipairs(args.calls) do
-  local entry = live_entry(call('HGET', namespace .. 'c:' .. name, args.variant or args.variants[index]))
+  local entry = checks < MOST_CHECKS
+    and live_entry(call('HGET', namespace .. 'c:' .. name, args.variant or args.variants[index]))
   local is_plain = entry and not (entry.kind or entry.large or entry.needs or entry.foreign)
   local value = is_plain and value_of(entry) or false
   values[index], serials[index] = value, value and entry.serial
   if value then
-    hits, used = hits + 1, used or digits(next_serial())
+    hits = hits + 1
     if entry.span then spans[#spans + 1] = {entry.serial, entry.span} end
-    touched[2 * hits - 1], touched[2 * hits] = used, entry.serial
+    touched[hits] = entry.serial
     for counter, saved in pairs(entry.credits or {}) do credits[counter] = (credits[counter] or 0) + saved end
   end
 end
 
 if hits > 0 then
-  call('ZADD', lru, 'XX', unpack(touched))
+  touch_all(touched)
   count('hit', hits)
   for counter, saved in pairs(credits) do add(args.task, counter, saved) end
 end

@@ -1,8 +1,12 @@
 -- uses: store/counters
 -- Making and dropping records.
+-- args, called `the key` by the scripts that take them: task, call, variant, tags, signature.
 
 -- One step drops no more than this, so that no script holds the server for long.
 local BATCH_RECORDS, BATCH_BYTES = 50, 16 * 1024 * 1024
+-- Work is counted in commands. A record takes about this many, and one for each of its tags.
+local RECORD_WORK = 12
+local MOST_WORK = BATCH_RECORDS * RECORD_WORK
 -- A lapsed flight is kept a while, for its successor to inherit its followers.
 local LAPSE_GRACE = 60000
 
@@ -16,7 +20,8 @@ end
 local function raise_valid_from()
   if not tonumber(call('HGET', catalog, 'floor')) then call('UNLINK', catalog) end  -- junk, if anything
   valid_from, valid_from_is_known = next_serial(), true
-  call('HSET', catalog, 'floor', digits(valid_from), 'server', server_id())
+  call('HSET', catalog, 'floor', digits(valid_from), 'server', server_id(), 'due', digits(now))
+  must_report = true
   keep_catalog(now + LAPSE_GRACE)
 end
 
@@ -56,10 +61,23 @@ local function unpoint(record, field)
   if call('HGET', pointers, field) == record.serial then call('HDEL', pointers, field) end
 end
 
-local dropped = {records = 0, bytes = 0, entries = 0}
+local function add_to_group(group, bytes, entries)
+  call('HINCRBY', catalog, of_group('bytes', group), digits(bytes))
+  if entries ~= 0 then call('HINCRBY', catalog, of_group('entries', group), digits(entries)) end
+end
+
+-- Counts a record that has a value in (1) or out (-1) of what its tenant and its group use.
+local function add_to_use(record, sign)
+  local entries = record.fresh and sign or 0
+  add_to_group('', sign * record.size, entries)
+  if record.group then add_to_group(record.group, sign * record.size, entries) end
+end
+
+-- What this script has dropped. `entries` counts those that could still have answered.
+local dropped = {records = 0, bytes = 0, entries = 0, work = 0}
 
 local function has_dropped_enough()
-  return dropped.records >= BATCH_RECORDS or dropped.bytes >= BATCH_BYTES
+  return dropped.work >= MOST_WORK or dropped.bytes >= BATCH_BYTES
 end
 
 -- Removes all that belongs to a serial, and returns its record if it had one.
@@ -67,7 +85,8 @@ local function drop(serial)
   local record = read_record(serial)
   dropped.records = dropped.records + 1
   call('UNLINK', namespace .. 'q:' .. serial)
-  call('ZREM', lru, serial)
+  dropped.work = dropped.work + RECORD_WORK + (record and #record.tags or 0)
+  call('ZREM', record and lru_of(record) or lru, serial)
   call('ZREM', expiry, serial)
   if not (record and record.size) then call('ZREM', flights, serial) end
   if not record then return nil end
@@ -83,12 +102,11 @@ local function drop(serial)
     call('UNLINK', namespace .. 'e:' .. serial)
     call('ZREMRANGEBYLEX', namespace .. 'm:' .. record.scope, '(' .. record.member, '(' .. record.member .. '\255')
   end
-  call('HINCRBY', catalog, 'bytes', digits(-record.size))
+  add_to_use(record, -1)
   dropped.bytes = dropped.bytes + record.size
   if record.is_read then unpoint(record, 'o:' .. serial) end
   if record.fresh then
     unpoint(record, record.variant)
-    call('HINCRBY', catalog, 'entries', -1)
     if record.fresh > now and (args.purge or read_valid_from() and tonumber(serial) >= valid_from) then
       dropped.entries = dropped.entries + 1
     end
