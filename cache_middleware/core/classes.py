@@ -29,7 +29,12 @@ def name_of(cls: Any) -> list[Any]:
     if cls is None or cls is types.NoneType:
         return []
     shape = _shape(cls) if isinstance(cls, type) else b""
-    return [cls.__module__, getattr(cls, "__qualname__", cls.__name__), shape]
+    return [module_of(cls), getattr(cls, "__qualname__", cls.__name__), shape]
+
+
+def module_of(cls: Any) -> str:
+    """The same on every Python: 3.13 alone keeps paths in a private module."""
+    return "pathlib" if cls.__module__ == "pathlib._local" else str(cls.__module__)
 
 
 def find(name: list[Any]) -> Any:

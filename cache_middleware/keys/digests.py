@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 from cache_middleware.core import codec
-from cache_middleware.core.classes import declared_fields, is_model
+from cache_middleware.core.classes import declared_fields, is_model, module_of
 from cache_middleware.core.codec import EncodingError
 from cache_middleware.core.objects import form_of
 from cache_middleware.keys.schemas import is_schema, outline
@@ -51,7 +51,7 @@ def _identify(value: Any) -> list[Any]:
     if is_schema(value):
         return ["schema", outline(value)]
     cls: type = type(value)
-    return [cls.__module__, cls.__qualname__, _state(value)]
+    return [module_of(cls), cls.__qualname__, _state(value)]
 
 
 def _state(value: Any) -> list[Any]:
