@@ -12,14 +12,17 @@ from cache_middleware.core.errors import (
     CacheUnavailableError,
     ConfigurationError,
     NoTenantError,
+    StreamError,
     WorkerKillerError,
 )
 from cache_middleware.core.outcomes import Outcome
 from cache_middleware.core.policy import Exact, SingleFlight
 from cache_middleware.engine.cache import Cache
+from cache_middleware.engine.emitting import emit
 from cache_middleware.engine.standalone import SingleFlightRequestCache, ToolResultCache
 from cache_middleware.keys.chats import chat_key
 from cache_middleware.semantic.policy import Semantic
+from cache_middleware.store.emitter import Restart
 from cache_middleware.store.runs import depends_on
 
 if TYPE_CHECKING:
@@ -50,10 +53,12 @@ __all__ = [
     "Outcome",
     "Price",
     "PromptCache",
+    "Restart",
     "Semantic",
     "SemanticCache",
     "SingleFlight",
     "SingleFlightRequestCache",
+    "StreamError",
     "TaskCache",
     "ToolResultCache",
     "Usage",
@@ -63,6 +68,7 @@ __all__ = [
     "cached_task",
     "chat_key",
     "depends_on",
+    "emit",
     "entailment_verifier",
     "local_embedder",
     "multilingual_embedder",

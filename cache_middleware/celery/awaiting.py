@@ -89,7 +89,7 @@ class _Poller:
     async def _run(self) -> None:
         try:
             while waiters := dict(self._waiters):
-                metas = await ASYNCIO.work(_read, [each.result for each in waiters.values()])
+                metas = await ASYNCIO.work(read_final, [each.result for each in waiters.values()])
                 for future, meta in zip(waiters, metas, strict=True):
                     if isinstance(meta, Exception) and not future.done():
                         future.set_exception(meta)
@@ -101,7 +101,7 @@ class _Poller:
             self._task = None
 
 
-def _read(results: Sequence[AsyncResult]) -> list[Meta | Exception | None]:
+def read_final(results: Sequence[AsyncResult]) -> list[Meta | Exception | None]:
     """For each result: its meta if that is final, or the error of reading it."""
     by_backend: dict[Any, list[AsyncResult]] = defaultdict(list)
     for result in results:  # each thread has a backend object of its own, on the same Redis

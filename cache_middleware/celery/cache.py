@@ -1,6 +1,6 @@
 """`TaskCache`: the whole set-up, and what can be done to the cache as a whole."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +8,7 @@ from celery import Celery
 from celery.backends.base import DisabledBackend
 from celery.result import AsyncResult, EagerResult, ResultSet
 
-from cache_middleware.celery import awaiting, internals, startup
+from cache_middleware.celery import awaiting, internals, startup, streams
 from cache_middleware.celery.addresses import backend_address, broker_address
 from cache_middleware.celery.callers import DirectCaller
 from cache_middleware.celery.repeats import Repeats
@@ -83,6 +83,20 @@ class TaskCache(Cache):
     ) -> Any:
         """`result.get(...)`, without blocking the event loop. Cancelling it revokes nothing."""
         return await awaiting.wait(result, timeout, propagate)
+
+    def stream(self, result: AsyncResult, timeout: float | None = None) -> Iterator[Any]:
+        """The chunks that the call emits, in order, and `Restart` if its run starts again.
+
+        After them it raises the call's error, if any. Raises StreamError if chunks are missing.
+        """
+        return streams.stream(self._reader(result, timeout))
+
+    def astream(self, result: AsyncResult, timeout: float | None = None) -> AsyncIterator[Any]:
+        """`stream`, for `async for`."""
+        return streams.astream(self._reader(result, timeout))
+
+    def _reader(self, result: AsyncResult, timeout: float | None) -> streams.ResultReader:
+        return streams.ResultReader(self.store if self.settings.address else None, result, timeout)
 
     def check_prefix(self, task: str | None = None) -> None:
         if self.settings.address:

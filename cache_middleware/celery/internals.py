@@ -33,6 +33,21 @@ def run_in_request(task: Task, /, *args: Any, **kwargs: Any) -> Any:
     return task.run(*args, **kwargs)
 
 
+def is_djangos(backend: Backend) -> bool:
+    return hasattr(backend, "_get_meta_from_request")
+
+
+def amend_results(amend: Callable[[AsyncResult, Any], Any]) -> None:
+    """Have `state` and `info` show what `amend` makes of a result's meta."""
+    get_meta = AsyncResult._get_task_meta
+
+    @wraps(get_meta)
+    def amended_meta(self: AsyncResult) -> Any:
+        return amend(self, get_meta(self))
+
+    AsyncResult._get_task_meta = amended_meta
+
+
 def store_with_results(fields_of: Callable[[Any], dict[str, Any]]) -> None:
     """Have every backend store more fields of a request, which then live as long as its result."""
     get_meta, store = Backend._get_result_meta, Backend.store_result
@@ -47,7 +62,7 @@ def store_with_results(fields_of: Callable[[Any], dict[str, Any]]) -> None:
     def store_more(self: Backend, *args: Any, **options: Any) -> Any:
         request = options.get("request")
         # django-celery-results makes its own meta, to which it adds `request.meta`.
-        if hasattr(self, "_get_meta_from_request") and (fields := fields_of(request)):
+        if is_djangos(self) and (fields := fields_of(request)):
             options["request"].meta = {**self._get_meta_from_request(request), **fields}
         return store(self, *args, **options)
 

@@ -11,8 +11,10 @@ from kombu.utils.encoding import ensure_bytes
 
 from cache_middleware.celery import internals
 from cache_middleware.celery.headers import SOURCES
+from cache_middleware.celery.streams import STREAM_FIELD, pack
 from cache_middleware.core.outcomes import Outcome
 from cache_middleware.engine.results import Result
+from cache_middleware.store.chunks import Stream
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.server import Server
 
@@ -28,11 +30,12 @@ class Answer(NamedTuple):
     size: int  # as stored
     outcome: Outcome
     span: str | None = None  # of the run that made it
+    stream: Stream | None = None
 
     @classmethod
     def of(cls, found: Result) -> "Answer":
         assert found.outcome  # the call was answered
-        return cls(found.value, found.size, found.outcome)
+        return cls(found.value, found.size, found.outcome, stream=found.stream)
 
 
 class Payload(NamedTuple):
@@ -126,6 +129,8 @@ class ResultWriter:
             meta = {"status": states.SUCCESS, "result": answer.value, "traceback": None}
             meta["children"] = [child.as_tuple() for child in request.children]
             meta[internals.OUTCOME_FIELD] = answer.outcome.value
+            if answer.stream:
+                meta[STREAM_FIELD] = pack(answer.stream)
             for field, value in (("group_id", request.group), ("parent_id", request.parent_id)):
                 if value:
                     meta[field] = value
@@ -136,14 +141,18 @@ class ResultWriter:
 
 
 def fields_of(request: Any) -> dict[str, Any]:
-    """What is stored with a result: how it was answered, and what it was made from."""
+    """What is stored with a result: how it was answered, its chunks, and what it was made from."""
     fields = {}
     if outcome := getattr(request, internals.OUTCOME_FIELD, None):
         fields[internals.OUTCOME_FIELD] = str(outcome)
+    if stream := getattr(request, STREAM_FIELD, None):
+        fields[STREAM_FIELD] = pack(stream)
     if readings := getattr(request, "cache_readings", None):
         fields[SOURCES] = readings.packed()
     return fields
 
 
 def new_request(id: str, answer: Answer, **fields: Any) -> Context:
-    return Context(id=id, headers={}, cache_outcome=answer.outcome, **fields)
+    return Context(
+        id=id, headers={}, cache_outcome=answer.outcome, cache_stream=answer.stream, **fields
+    )

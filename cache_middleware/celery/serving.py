@@ -8,6 +8,7 @@ from cache_middleware.celery.waiting import ParkedCalls
 from cache_middleware.core.errors import warn_once
 from cache_middleware.engine.tracing import report_shared
 from cache_middleware.store import upkeep, values
+from cache_middleware.store.chunks import Stream
 from cache_middleware.store.flights import Flight, count_served, peek
 from cache_middleware.store.store import Store
 from cache_middleware.store.values import Source, Stored
@@ -43,7 +44,9 @@ def serve(
             if not (isinstance(stored, Stored) and (writer := writer_for(flight.key.task))):
                 continue
             if loaded := values.load(store, flight.key, stored):
-                answer = Answer(loaded.value, loaded.size, stored.outcome, stored.span)
+                answer = Answer(
+                    loaded.value, loaded.size, stored.outcome, stored.span, Stream.of(stored)
+                )
                 answers.setdefault(writer, {})[flight] = answer
         for writer, its_answers in answers.items():
             _answer(store, parked, writer, its_answers, revoked.__contains__)

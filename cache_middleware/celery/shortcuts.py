@@ -175,9 +175,9 @@ class Shortcuts:
             copy = repeat.payload.copy_for(id, writer.now())
             return PreparedResult(repeat.entry, writer.key(id), copy.data, writer.expiry)
 
-        follow = partial(self._follow, publish=publish) if self._may_follow else None
+        follow = partial(self._follow, id=id, publish=publish) if self._may_follow else None
         caller = _Publisher(self._task, options, follow)
-        call = call._replace(caller=caller, prepare=prepare)
+        call = call._replace(caller=caller, prepare=prepare, result_id=id if follow else None)
         found = BLOCKING.complete(self.pipeline.call(call, BLOCKING))
         if found.key is None or found.outcome is None:
             return caller.parked
@@ -214,7 +214,7 @@ class Shortcuts:
             request.cache_readings = Readings(found.key.task, self._cache)
             request.cache_readings.read(found.dependency)
         payload, meta = self.writer.write_new(answer, request)
-        is_bare = not (parent or found.dependency)
+        is_bare = not (parent or found.dependency or answer.stream)
         if self._can_repeat and is_bare and found.stored and found.outcome is Outcome.HIT:
             self._cache.repeats.remember(found.key.call, found.stored.token, payload, meta)
         return meta
@@ -226,14 +226,14 @@ class Shortcuts:
             internals.preload(result, meta)
         return result
 
-    def _follow(self, flight: Flight, publish: Callable[..., AsyncResult]) -> AsyncResult:
+    def _follow(self, flight: Flight, id: str, publish: Callable[..., AsyncResult]) -> AsyncResult:
         """The call's whole message is saved, in case it has to run after all."""
         parked = self._cache.parked_calls
         with self._cache.app.producer_or_acquire() as producer:
             recorder = Recorder(producer.channel)
             # The option only keeps Celery from subscribing; the header is what a worker obeys.
             headers = {WAITED: str(flight.ticket), "ignore_result": False}
-            id = publish(producer=Producer(recorder), ignore_result=True, headers=headers).id
+            publish(task_id=id, producer=Producer(recorder), ignore_result=True, headers=headers)
             # A child's result names its parent and its sources, which only a worker adds.
             is_child = self._cache.app.current_worker_task or context.current.get().ancestors
             plain_id, envelope = None if is_child else id, recorder.envelope

@@ -7,7 +7,15 @@ from weakref import WeakSet
 
 from celery import Celery, Task, signals
 
-from cache_middleware.celery import canvases, dependencies, headers, internals, results, time_limits
+from cache_middleware.celery import (
+    canvases,
+    dependencies,
+    headers,
+    internals,
+    progress,
+    results,
+    time_limits,
+)
 from cache_middleware.celery.task import SWEEP_TASK, CachedTask, has_policy
 from cache_middleware.core.errors import CacheUnavailableError, ConfigurationError, logger
 from cache_middleware.core.policy import SingleFlight
@@ -38,6 +46,7 @@ def connect() -> None:
     signals.task_prerun.connect(time_limits.enter_task)
     internals.intercept_canvases(canvases.answer_members, canvases.start_chain)
     internals.store_with_results(results.fields_of)
+    internals.amend_results(progress.of_leader)
     internals.watch_results(dependencies.note_result, dependencies.note_group)
 
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from celery import Task
 from celery.app.task import Context
-from celery.exceptions import Ignore
+from celery.exceptions import Ignore, Retry
 from celery.result import AsyncResult, EagerResult
 from celery.utils.imports import symbol_by_name
 
-from cache_middleware.celery import awaiting, internals
+from cache_middleware.celery import awaiting, internals, progress, streams
 from cache_middleware.celery.arrivals import Arrivals
 from cache_middleware.celery.callers import DirectCaller, EagerCaller, QueuedCaller
 from cache_middleware.celery.dependencies import UNKNOWN
@@ -29,6 +29,7 @@ from cache_middleware.core.policy import SingleFlight
 from cache_middleware.engine.batches import pipeline_for
 from cache_middleware.engine.callers import Call, Caller
 from cache_middleware.engine.drivers import BLOCKING
+from cache_middleware.engine.emitting import Output
 from cache_middleware.engine.explaining import Explanation, explain
 from cache_middleware.engine.functions import awaitable
 from cache_middleware.engine.invalidating import invalidate
@@ -37,6 +38,7 @@ from cache_middleware.engine.plan import Plan
 from cache_middleware.engine.writes import Writes
 from cache_middleware.keys.arrivals import django_locale
 from cache_middleware.store import upkeep
+from cache_middleware.store.chunks import Stream
 from cache_middleware.store.runs import Run, running
 
 if TYPE_CHECKING:
@@ -45,7 +47,8 @@ if TYPE_CHECKING:
 SWEEP_TASK = "cache_middleware.sweep"
 INVALIDATE_TASK = "cache_middleware.invalidate"
 
-_eager_outcome: ContextVar[tuple[str, Outcome | None] | None] = ContextVar("eager", default=None)
+# The id, outcome and stream of the last eager call.
+_eager_end: ContextVar[tuple[str, Any, Any] | None] = ContextVar("eager", default=None)
 
 
 def has_policy(task: Task) -> bool:
@@ -84,8 +87,8 @@ class CachedTask(Task):  # type: ignore[misc]
 
     def apply(self, *args: Any, **options: Any) -> EagerResult:
         result = super().apply(*args, **options)
-        if (last := _eager_outcome.get()) and last[0] == result.id:
-            result.cache_outcome = last[1]
+        if (last := _eager_end.get()) and last[0] == result.id:
+            result.cache_outcome, result.cache_stream = last[1], last[2] and streams.pack(last[2])
         return result
 
     def retry(self, *args: Any, **options: Any) -> Any:
@@ -95,6 +98,13 @@ class CachedTask(Task):  # type: ignore[misc]
         # It only returns with throw=False, and what the body returns then is not its result.
         self.request.cache_retry = super().retry(*args, **options)
         return self.request.cache_retry
+
+    def update_state(
+        self, task_id: str | None = None, state: Any = None, meta: Any = None, **options: Any
+    ) -> None:
+        super().update_state(task_id, state, meta, **options)
+        if has_policy(self) and task_id in (None, self.request.id):
+            progress.share(self, state, meta)
 
     def start_strategy(self, app: Any, consumer: Any, **options: Any) -> Any:
         if has_policy(self):
@@ -191,35 +201,76 @@ class CachedTask(Task):  # type: ignore[misc]
             return body(*args, **kwargs)
         if self.invalidates:
             body = self.cache_writes.around(body, running.get())
-        if pipeline is None:
+        if pipeline is None and is_direct:
             with Run(self.name, cache):
                 return body(*args, **kwargs)
+        if pipeline is None:
+            call = Call(args, kwargs, Caller(), body, result_id=_result_id(request), may_emit=True)
+            return _run_plainly(self.name, cache, request, call)
+        may_emit = pipeline.plan.policy.each is None
         if is_direct:
             mode = context.current.get().mode
-            call = Call(args, kwargs, DirectCaller(cache), body, mode, django_locale())
+            call = Call(
+                args, kwargs, DirectCaller(cache), body, mode, django_locale(), may_emit=may_emit
+            )
             return BLOCKING.complete(pipeline.call(call, BLOCKING)).unwrap()
         caller = (
             EagerCaller(cache, request) if request.is_eager else QueuedCaller(cache, request, self)
         )
         arrivals = django_locale() | self.cache_arrivals.of_request(request)
-        call = Call(args, kwargs, caller, body, request.get("cache_mode"), arrivals)
-        outcome = None
+        call = Call(
+            args,
+            kwargs,
+            caller,
+            body,
+            request.get("cache_mode"),
+            arrivals,
+            result_id=_result_id(request),
+            may_emit=may_emit,
+        )
+        outcome = stream = None
         try:
             result = BLOCKING.complete(pipeline.call(call, BLOCKING))
-            if (outcome := result.outcome) is None:  # parked, or a renewal with nothing to renew
+            outcome, stream = result.outcome, result.stream
+            if outcome is None:  # parked, or a renewal with nothing to renew
                 raise Ignore
             return result.unwrap()
         finally:
-            request.cache_outcome = outcome
+            _note_end(request, outcome, stream)
             if not isinstance(sys.exception(), SystemExit):
                 caller.leave()
-            if request.is_eager:
-                _eager_outcome.set((request.id, outcome))
 
     def _require_pipeline(self) -> Pipeline:
         if self.cache_pipeline is None:
             raise ConfigurationError(f"task {self.name} is not cached: it has no cache= option")
         return self.cache_pipeline
+
+
+def _run_plainly(task: str, cache: "TaskCache", request: Context, call: Call) -> Any:
+    """A task with no policy has a stream too."""
+    assert call.body
+    output = Output(task, cache, call)
+    try:
+        with output, Run(task, cache, output=output):
+            try:
+                return call.body(*call.args, **call.kwargs)
+            except Retry:
+                output.let_go()
+                raise
+    finally:
+        _note_end(request, None, output.stream)
+
+
+def _result_id(request: Context) -> str | None:
+    """None where nobody can look at the call's result while it runs."""
+    return None if request.is_eager or request.ignore_result else request.id
+
+
+def _note_end(request: Context, outcome: Outcome | None, stream: Stream | None) -> None:
+    """For `results.fields_of`, or for `apply`."""
+    request.cache_outcome, request.cache_stream = outcome, stream
+    if request.is_eager:
+        _eager_end.set((request.id, outcome, stream))
 
 
 def _may_change_calls(task_class: type) -> bool:

@@ -37,6 +37,13 @@ class NoTenantError(CacheError):
         return "there is no tenant: use `with tenant(name)`, or set task_cache_default_tenant"
 
 
+class StreamError(CacheError):
+    """A call's chunks cannot be read to their end. The call's result is not affected."""
+
+    def __str__(self) -> str:
+        return f"the stream is incomplete: {super().__str__()}"
+
+
 class WorkerKillerError(CacheError):
     """The final state of a call that was delivered again and again, and crashed every time."""
 

@@ -23,6 +23,11 @@ REASONS = {
     "next call asks again",
     "no_server": "there is no Redis: give the cache a URL, or set task_cache_url",
     "too_large": "its result is larger than task_cache_max_value_bytes. Return less, or raise that",
+    "bad_chunk": "it emitted a chunk that cannot be stored faithfully. Emit plain data, or call "
+    "register_type",
+    "long_stream": "it emitted a chunk of over 1 MB, or more than task_cache_max_value_bytes in "
+    "all. Emit less, or raise that",
+    "lost_chunks": "its chunks were evicted or purged while it ran. Raise the tenant's quota",
     "over_quota": "its result alone exceeds the tenant's quota. Raise it with set_quota",
     "server_full": "the cache server is at 75% of maxmemory. Give it more, or lower "
     "task_cache_max_total_bytes",

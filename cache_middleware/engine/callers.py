@@ -68,3 +68,5 @@ class Call(NamedTuple):
     # Asked with the call's key, for what to store if the entry is the one that it remembers.
     prepare: Callable[[str], PreparedResult | None] | None = None
     version: str | None = None  # that of the workers who would run it, in place of this process's
+    result_id: str | None = None  # the task id under which its state and chunks can be read
+    may_emit: bool = False

@@ -10,12 +10,14 @@ from cache_middleware.core.reasons import warn_uncached
 from cache_middleware.engine.admission import Admitted, admit, own_audience
 from cache_middleware.engine.callers import Call, Caller
 from cache_middleware.engine.drivers import Driver
+from cache_middleware.engine.emitting import Output, OutputHost
 from cache_middleware.engine.endings import decide
 from cache_middleware.engine.plan import Plan
 from cache_middleware.engine.results import Result, dependency_on, veto_of
 from cache_middleware.semantic.policy import Semantic
+from cache_middleware.store.chunks import Stream
 from cache_middleware.store.leases import Ended, Ending, Lease, back_off, put
-from cache_middleware.store.runs import Dependency, Host, Run
+from cache_middleware.store.runs import Dependency, Run
 from cache_middleware.store.store import Store
 from cache_middleware.store.values import Source
 from cache_middleware.store.watcher import watcher
@@ -33,7 +35,7 @@ class Leader:
     def __init__(
         self,
         plan: Plan,
-        host: Host,
+        host: OutputHost,
         semantic: "Callable[[], SemanticLayer | None]",
         call: Call,
         admitted: Admitted,
@@ -50,9 +52,12 @@ class Leader:
                     if match := await driver.work(self._match):
                         return match
             started = time.perf_counter()
-            run = Run(self._plan.task, self._host, is_cached=True)
-            with context.leading(self._lease.serial), run:
+            output = Output(self._plan.task, self._host, self._call, (self._admitted, self._lease))
+            run = Run(self._plan.task, self._host, is_cached=True, output=output)
+            with output, context.leading(self._lease.serial), run:
                 value, error = await driver.run(self._run_body)
+                if self._call.caller.retry_delay(error) is not None:
+                    output.let_go()
             assert run.credits is not None  # the run is cached
             run.credits["saved_micros"] = round((time.perf_counter() - started) * 1e6)
         except GeneratorExit:  # nothing more may be awaited
@@ -61,7 +66,7 @@ class Leader:
         except BaseException as interruption:
             await driver.work(self._give_up, interruption)
             raise
-        return await driver.work(self._finish, run, value, error)
+        return await driver.work(self._finish, run, value, error, output.stream)
 
     def _run_body(self) -> Any:
         call = self._call
@@ -78,12 +83,15 @@ class Leader:
         if (match := self._search.match) is None or match.stored is None:
             return None
         dependency = dependency_on(match.stored, self._host.store, self._admitted, self._plan)
-        self._end(Ending(match.value, source=match.stored.serial, sources=dependency.sources))
+        ending = Ending(match.value, source=match.stored.serial, sources=dependency.sources)
+        self._end(ending._replace(stream=Stream.of(match.stored)))
         return Result(
             Outcome.SEMANTIC_HIT, match.value, key=key, dependency=dependency, stored=match.stored
         )
 
-    def _finish(self, run: Run, value: Any, error: BaseException | None) -> Result:
+    def _finish(
+        self, run: Run, value: Any, error: BaseException | None, stream: Stream | None
+    ) -> Result:
         plan, admitted, caller = self._plan, self._admitted, self._call.caller
         key, own = admitted.key, own_audience(self._host, self._call)
         try:
@@ -93,7 +101,7 @@ class Leader:
             ending, problem, private = decide(plan, admitted, caller, own, run, value, error)
             if self._search and (semantic := self._semantic()):
                 ending = semantic.conclude(self._search, ending)
-            ended = self._end(ending)
+            ended = self._end(ending._replace(stream=stream) if stream else ending)
         except BaseException as interruption:  # a time limit can strike while a value is encoded
             self._give_up(interruption)
             raise
@@ -102,11 +110,11 @@ class Leader:
         uncached, store = ended.uncached, self._host.store
         if private and ended.serial:
             marker = Source.of(store, key, ended.serial)
-            ending = private._replace(sources=[marker, *private.sources])
+            ending = private._replace(sources=[marker, *private.sources], stream=stream)
             admitted, ended = self._store_privately(marker, ending)
         dependency = dependency_after(store, plan, admitted, ending, ended)
         outcome = Outcome.UNCACHED if uncached else Outcome.MISS
-        return Result(outcome, value, error, uncached, key, dependency)
+        return Result(outcome, value, error, uncached, key, dependency, emitted=stream)
 
     def _store_privately(self, marker: Source, ending: Ending) -> tuple[Admitted, Ended]:
         admitted = admit(self._plan, self._host, self._call, marker)

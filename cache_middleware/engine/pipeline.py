@@ -15,6 +15,7 @@ from cache_middleware.core.reasons import warn_uncached
 from cache_middleware.engine.admission import Admitted, admit, is_quick_to_admit, own_audience
 from cache_middleware.engine.callers import Call
 from cache_middleware.engine.drivers import Driver
+from cache_middleware.engine.emitting import Output
 from cache_middleware.engine.leader import Leader
 from cache_middleware.engine.plan import Plan
 from cache_middleware.engine.results import Observer, Result, dependency_on
@@ -231,13 +232,18 @@ class Pipeline:
         is_doubtful = why.reason == "bad_signature"  # Python's own error is likely to follow
         if not is_doubtful:
             await driver.work(self.note_uncached, call, why)
-        with Run(self.plan.task, self.host):
+        output = Output(self.plan.task, self.host, call)
+        with output, Run(self.plan.task, self.host, output=output):
             value, error = await driver.run(partial(call.body, *call.args, **call.kwargs))
+            if call.caller.retry_delay(error) is not None:
+                output.let_go()
         if is_doubtful and error is None:
             await driver.work(self.note_uncached, call, why)
         veto = Uncached("dependency", f"{self.plan.task} ran uncached")
         dependency = Dependency(own_audience(self.host, call), veto=veto)
-        return Result(Outcome.UNCACHED, value, error, why, dependency=dependency)
+        return Result(
+            Outcome.UNCACHED, value, error, why, dependency=dependency, emitted=output.stream
+        )
 
     def note_uncached(self, call: Call, why: Uncached) -> None:
         warn_uncached(self.plan.task, *why)
@@ -294,6 +300,8 @@ def lookup_args(call: Call, reader: Run | None) -> dict[str, Any]:
         args["is_read"] = True
     if ancestors := context.current.get().ancestors:
         args["ancestors"] = ancestors
+    if call.result_id:
+        args["follower"] = call.result_id
     if caller.counts_misses:
         args["counts_misses"] = True
     if caller.can_retry:

@@ -7,6 +7,7 @@ from cache_middleware.core.outcomes import Outcome, Uncached
 from cache_middleware.engine.admission import Admitted
 from cache_middleware.engine.callers import Call
 from cache_middleware.engine.plan import Plan
+from cache_middleware.store.chunks import Stream
 from cache_middleware.store.flights import Flight
 from cache_middleware.store.keyspace import Key
 from cache_middleware.store.runs import Dependency
@@ -25,6 +26,11 @@ class Result(NamedTuple):
     size: int = 0  # of that record's value
     parked_on: Flight | None = None
     spans: Sequence[str | None] = ()  # of the runs that made the value, where `stored` cannot say
+    emitted: Stream | None = None  # by the call's own run
+
+    @property
+    def stream(self) -> Stream | None:
+        return Stream.of(self.stored) if self.stored else self.emitted
 
     def unwrap(self) -> Any:
         """Return or raise as the body would."""

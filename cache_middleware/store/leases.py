@@ -9,6 +9,7 @@ from cache_middleware.core.codec import EncodingError
 from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.core.outcomes import Uncached
 from cache_middleware.store import values
+from cache_middleware.store.chunks import Stream
 from cache_middleware.store.flights import Flight, Granted, Ticket
 from cache_middleware.store.keyspace import Key
 from cache_middleware.store.renewal import renew, renewer
@@ -44,6 +45,7 @@ class Ending(NamedTuple):
     late_tags: Sequence[str] = ()  # those that the body named
     source: str | None = None  # the serial of the entry that matched by meaning
     meaning: Meaning | None = None
+    stream: Stream | None = None
 
 
 class Ended(NamedTuple):
@@ -139,9 +141,14 @@ def _prepare(
     kind, ttl, upload, detail = ending.kind, ending.ttl, Upload(), ""
     if ttl and "foreign" in args:
         ttl = min(ttl, values.lifetime_of(args["foreign"]) or 0)
-    if kind not in ("rerun", "abandoned"):
+    stream = ending.stream if kind not in ("rerun", "abandoned", "private") else None
+    if stream and (problem := stream.problem_in(key.namespace)):
+        upload, detail = Upload(refusal=problem.reason), problem.detail
+    elif kind not in ("rerun", "abandoned"):
+        if stream:
+            args["stream"] = stream.name
         try:
-            data = values.dump(store, key, ending.value, kind)
+            data = values.dump(store, key, ending.value, kind, args.get("stream", ()))
             upload = store.upload(key.namespace, token, data, to_ms(ttl))
         except EncodingError as error:
             upload, detail = Upload(refusal="bad_result"), str(error)

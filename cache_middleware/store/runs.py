@@ -52,9 +52,15 @@ class Dependency(NamedTuple):
 class Run:
     """Surrounds a body. That of an uncached task passes what it has read on to its caller's."""
 
-    def __init__(self, task: str, host: Host, *, is_cached: bool = False) -> None:
+    def __init__(
+        self, task: str, host: Host, *, is_cached: bool = False, output: object = None
+    ) -> None:
         self.task, self.host, self._is_cached = task, host, is_cached
         self.outer = running.get()
+        # Where its chunks go: see engine/emitting.py. A hit could not repeat a nested call's.
+        self.output: object = output or (
+            self.outer.output if self.outer and not is_cached else None
+        )
         # What a hit on the result will save, by counter. None where no cached body is running.
         inherited = self.outer.credits if self.outer else None
         self.credits: Counter[str] | None = Counter() if is_cached else inherited
@@ -102,6 +108,11 @@ class Run:
         """Of a cached stream, which is no dependency until it ends. Call the result then."""
         self._open_streams.add(stream := object())
         return partial(self._open_streams.discard, stream)
+
+    def may_be_seen_by(self, audience: Audience) -> bool:
+        """Whether that is known of all that it has read so far."""
+        is_known = self.is_shareable and not self._open_streams
+        return is_known and all(map(audience.may_see, [*self.audiences]))
 
     def add_tags(self, tags: Sequence[str]) -> None:
         if len(self.tags) <= MOST_TAGS:

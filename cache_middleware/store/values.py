@@ -44,6 +44,7 @@ class Stored(NamedTuple):
     is_outcome: bool = False  # it is no fresh entry
     should_renew: bool = False  # it is stale, and this caller is to renew it
     span: str | None = None  # of the run that made it
+    stream: Sequence[Any] = ()  # the `Stream.name` of its chunks
 
     @classmethod
     def read(cls, reply: Sequence[Any]) -> "Stored | None":
@@ -75,10 +76,12 @@ class Loaded(NamedTuple):
     size: int  # as stored
 
 
-def dump(store: Store, key: Key, value: Any, kind: str | None = None) -> bytes:
+def dump(
+    store: Store, key: Key, value: Any, kind: str | None = None, stream: Sequence[Any] = ()
+) -> bytes:
     """Raises EncodingError."""
     data = encode_error(value) if kind in _ERROR_KINDS else codec.encode(value)
-    return store.cipher.seal(data, key.namespace, kind or "value", key.call, key.variant)
+    return store.cipher.seal(data, key.namespace, kind or "value", key.call, key.variant, *stream)
 
 
 def load(store: Store, key: Key, stored: Stored) -> Loaded | None:
@@ -88,7 +91,8 @@ def load(store: Store, key: Key, stored: Stored) -> Loaded | None:
     data = stored.data if stored.data is not None else store.download(key.namespace, stored.token)
     if data is None:
         return None
-    data = store.cipher.open(data, key.namespace, stored.kind or "value", key.call, key.variant)
+    place = key.call, key.variant, *stored.stream
+    data = store.cipher.open(data, key.namespace, stored.kind or "value", *place)
     return Loaded(rebuild_error(data) if stored.is_error else codec.decode(data), len(data))
 
 

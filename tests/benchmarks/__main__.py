@@ -15,6 +15,7 @@ from tests.benchmarks import (
     outage,
     overhead,
     replay,
+    streams,
     versions,
     wide,
     wrapped,
@@ -25,7 +26,7 @@ ON_SHARED_WORKERS = [headline.hits, headline.first_hits, headline.misses, headli
 ON_SHARED_WORKERS += [replay.replay, wide.sizes, wide.ways, wide.growth]
 ON_THEIR_OWN = [awaited.awaited, overhead.overhead, headline.scaling, wide.costs]
 ON_THEIR_OWN += [versions.versions, wrapped.wrapped]
-ON_THEIR_OWN += [batches.batches, distant.distant, outage.outage]
+ON_THEIR_OWN += [batches.batches, distant.distant, outage.outage, streams.streams]
 ON_A_FILE = [learning.learning, learning.learning_shuffles]
 PARTS = {part.__name__: part for part in ON_SHARED_WORKERS + ON_THEIR_OWN + ON_A_FILE}
 DEFAULT = ["hits", "first_hits", "misses", "herd", "overhead", "scaling"]

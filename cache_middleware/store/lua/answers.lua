@@ -4,9 +4,9 @@
 -- What few records have. See `Stored` in store/values.py.
 local function details_of(record, should_renew)
   local is_outcome = not (record.fresh and record.fresh > now)
-  if not (record.kind or record.needs or record.foreign or record.span or is_outcome) then return nil end
+  if not (record.kind or record.needs or record.foreign or record.span or record.stream or is_outcome) then return nil end
   return cmsgpack.pack({kind = record.kind, needs = record.needs, foreign = record.foreign,
-    is_outcome = is_outcome, should_renew = should_renew, span = record.span})
+    is_outcome = is_outcome, should_renew = should_renew, span = record.span, stream = record.stream})
 end
 
 -- `outcome` is hit, semantic_hit, shared or stale. `value` comes from value_of.

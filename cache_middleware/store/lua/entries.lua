@@ -7,15 +7,22 @@
 local RECORD_BYTES, TAG_BYTES, SMALL_TAG_BYTES, LARGE_TAG_BYTES, MEANING_BYTES = 760, 230, 22, 105, 420
 local SMALL_TAG = 128  -- up to this, Redis packs a sorted set
 local SKETCH_BYTES = 36
+local CHUNK_LINGER = 600000  -- for a caller that has its result, and has yet to read the chunks
 local DOWNLOAD_GRACE = 2000  -- for a caller that is about to fetch a large value
 
 local function discard_upload()
   if args.large then call('UNLINK', namespace .. 'v:' .. args.token) end
 end
 
+local function chunks_of(stream)
+  return read_record(call('LINDEX', namespace .. 'v:' .. stream[3], -1))
+end
+
 -- The reason why this value cannot be kept, if there is one.
 local function refusal(size)
   local max_bytes, max_entries = read_quota()
+  local chunks = args.stream and not args.source and chunks_of(args.stream)
+  if chunks then size = size + chunks.size end
   if size > max_bytes or (args.ttl > 0 and max_entries == 0) then return 'over_quota' end
 end
 
@@ -80,6 +87,31 @@ local function schedule(record)
   end
 end
 
+-- Drops an entry in favour of a new value.
+local function replace(serial)
+  local entry = drop(serial, true)
+  local chunks = entry and read_record(entry.chunks)
+  if chunks then
+    chunks.expires = math.min(chunks.expires, now + CHUNK_LINGER)
+    schedule(chunks)
+  end
+end
+
+-- Makes a run's chunks outlive its record. Whatever invalidates an entry then reaches them too.
+local function adopt(record, chunks)
+  if record.fresh then
+    for _, tag in ipairs(record.tags) do call('ZADD', namespace .. 't:' .. tag, chunks.serial, chunks.serial) end
+    call('HSET', namespace .. 'c:' .. record.call, 'o:' .. chunks.serial, chunks.serial)
+    local added = LARGE_TAG_BYTES * (#record.tags - #chunks.tags)
+    add_to_group('', added, 0)
+    chunks.call, chunks.tags, chunks.size, chunks.is_read = record.call, record.tags, chunks.size + added, true
+    record.chunks = chunks.serial
+  end
+  chunks.expires = math.max(chunks.expires, record.expires + CHUNK_LINGER)
+  call('ZADD', lru, digits(next_serial()), chunks.serial)
+  schedule(chunks)
+end
+
 -- Keeps the record as an entry for `ttl`, if any, and at least for `linger`. Returns whether the
 -- tenant is still over its quota.
 local function settle(record, value, size, ttl, linger)
@@ -89,7 +121,7 @@ local function settle(record, value, size, ttl, linger)
   if value then call('SET', namespace .. 'v:' .. record.token, value) else record.large = true end
   if ttl > 0 then
     local previous = call('HGET', pointers, record.variant)
-    if previous then drop(previous) end
+    if previous then replace(previous) end
     record.fresh, record.is_read = now + ttl, nil
     record.renewable = args.stale_while_refresh and record.fresh + args.stale_while_refresh
     record.fallback = args.stale_if_error and record.fresh + args.stale_if_error
@@ -103,6 +135,9 @@ local function settle(record, value, size, ttl, linger)
   touch_all(args.used or {})
   add_to_use(record, 1)
   call('ZADD', lru_of(record), digits(next_serial()), record.serial)
+  record.stream = record.kind ~= 'rerun' and args.stream or nil
+  local chunks = record.stream and not args.source and chunks_of(record.stream)
+  if chunks then adopt(record, chunks) end
   schedule(record)
 
   drop_up_to(expiry, now, 4)  -- more than one a write, so that memory holds without beat

@@ -38,7 +38,7 @@ end
 local old_entry = flight and (args.refresh or args.renew)
   and read_record(call('HGET', namespace .. 'c:' .. args.call, args.variant))
 if old_entry and args.refresh and not kind then
-  drop(old_entry.serial)  -- it is out of date, even if the new value cannot be kept
+  replace(old_entry.serial)  -- it is out of date, even if the new value cannot be kept
 elseif old_entry and args.renew then
   back_off_renewal(old_entry)
 end
@@ -68,6 +68,7 @@ if refused and followers == 0 and not record.is_read then record = nil end
 if record then
   unpoint(flight, 'f:' .. flight.variant)
   call('ZREM', flights, flight.serial)
+  if flight.has_ids then call('UNLINK', namespace .. 'w:' .. flight.serial) end
   local linger = math.max(followers > 0 and args.linger or 0, record.is_read and READ_LINGER or 0)
   if refused or not is_wanted then
     record.kind = 'rerun'

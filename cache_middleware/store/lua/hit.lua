@@ -1,5 +1,6 @@
 -- The commonest reply of look.lua, from a few reads and no write: a fresh entry that was not made
--- from other entries. It runs ahead of the libraries, because Lua makes their functions anew for
+-- from other entries and has no chunks.
+-- It runs ahead of the libraries, because Lua makes their functions anew for
 -- each call, and so it repeats the checks of namespace.lua. On any doubt or error, look.lua goes on.
 -- args: call, variant, prepared, as in look.lua; counts_hits, if the caller will count a hit itself.
 -- Reply: plain_hit, serial, the packed record, and then the value, or 1 if that is too large to
@@ -13,7 +14,7 @@ local fields = call('HMGET', namespace .. 'book', serial, 'floor', 'server')
 local packed, valid_from, server = fields[1], fields[2], fields[3]
 if not packed or server ~= SERVER_ID and not args.keep_after_restart then return end
 local record = cmsgpack.unpack(packed)
-if record.kind or record.needs or record.foreign or not record.fresh then return end
+if record.kind or record.needs or record.foreign or record.stream or not record.fresh then return end
 local began = tonumber(serial)
 if began < tonumber(valid_from) then return end
 for _, tag in ipairs(record.tags) do

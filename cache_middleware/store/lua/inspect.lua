@@ -18,7 +18,8 @@ for index = 1, #fields, 2 do
 end
 
 if not (entry and math.max(entry.fresh, entry.renewable or 0) > now
-  and call('EXISTS', namespace .. 'v:' .. entry.token) == 1) then return reply(followers, variants) end
+  and call('EXISTS', namespace .. 'v:' .. entry.token) == 1
+  and (not entry.stream or has_its_chunks(entry))) then return reply(followers, variants) end
 local tasks = {}
 for index, serial in ipairs(entry.needs or {}) do tasks[index] = read_record(serial).task end
 return reply(followers, variants, entry.fresh - now, entry.kind or false, tasks, entry.serial,

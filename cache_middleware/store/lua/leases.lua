@@ -8,6 +8,8 @@
 --   leader, attempt  the id and the retry count of a queued call
 --   batch            names the run that leads it among many
 --   followers        how many are still to be served
+--   has_ids          some of them are listed under w:<serial>
+--   live             the token of the chunks that they may read now
 --   backing_off, is_refresh
 --   is_read          a cached body is waiting for the value, and will depend on this record
 
@@ -15,6 +17,7 @@ local function extend(flight, moment)
   flight.expires = math.max(flight.expires or 0, moment)
   call('ZADD', flights, digits(flight.expires), flight.serial)
   write_record(flight, flight.expires + LAPSE_GRACE)
+  if flight.has_ids then keep(namespace .. 'w:' .. flight.serial, flight.expires + LAPSE_GRACE) end
 end
 
 -- The flight of this serial, unless it has ended or been invalidated. Its lease may have lapsed.

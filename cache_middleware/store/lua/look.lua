@@ -3,7 +3,7 @@
 -- The one step in front of every call: hit, follow or lead. It is safe to send twice.
 -- args: the key (task, call, variant, tags, signature);
 --   what the caller may do: follow; token, with lease, patience and has_limit, to lead;
---   who it is: id, span, attempt, batch, can_retry, ancestors, is_read, counts_misses;
+--   who it is: id, span, attempt, batch, can_retry, ancestors, is_read, counts_misses; follower, its task id;
 --   refresh or renew; waited, term, leaders and after: see `Ticket` in store/flights.py;
 --   prepared: {an entry's token, a key, its expiry}. If that entry answers, ARGV[2] is stored
 --     under the key in place of a reply with the value, which saves a task's result a round trip.
@@ -92,6 +92,10 @@ if flight and not is_own_retry then
     if not is_followed then
       flight.followers = (flight.followers or 0) + 1
       flight.is_read = flight.is_read or args.is_read
+      if args.follower and not is_behind then
+        call('LPUSH', namespace .. 'w:' .. flight.serial, args.follower)
+        flight.has_ids = true
+      end
       extend(flight, 0)
     end
     return reply('follow', flight.serial, term, leaders, is_behind and flight.serial or args.after or false,
@@ -123,6 +127,6 @@ flight.token, flight.leader, flight.attempt, flight.batch = args.token, args.id,
 flight.span = args.span
 flight.deadline, flight.has_limit = now + args.patience, args.has_limit
 flight.is_read = flight.is_read or args.is_read
-flight.expires, flight.backing_off = nil, nil
+flight.expires, flight.backing_off, flight.live = nil, nil, nil
 extend(flight, now + args.lease)
 return reply('lead', flight.serial)

@@ -11,7 +11,8 @@
 --                        sig:<tag>, fence:<start of a tag>   see records.lua
 --   c:<call>   hash    variant -> serial of its entry; f:<variant> -> serial of its flight;
 --                      o:<serial> -> serial of an outcome that a cached body has read
---   v:<token>  string  a record's value
+--   v:<token>  string  a record's value; a list for a run's chunks: see append.lua
+--   w:<serial> list    the task ids of a flight's followers
 --   t:<tag>    zset    serials that carry the tag; `fence` while it is being invalidated
 --   e:<serial> string  an entry's vector and text, if it can be found by meaning
 --   q:<serial>         the match records that quote the entry
@@ -125,8 +126,14 @@ local function live_entry(serial)
   return entry and entry.fresh > now and entry or nil
 end
 
+-- `stream` is the `Stream.name` of store/chunks.py. Its list has one element more than it has chunks.
+local function has_its_chunks(record)
+  return call('LINDEX', namespace .. 'v:' .. record.stream[3], -1 - record.stream[4]) ~= false
+end
+
 -- A record's value; true where it is too large to pass through Lua and the client must fetch it.
 local function value_of(record)
+  if record.stream and not has_its_chunks(record) then return false end
   local key = namespace .. 'v:' .. record.token
   if record.large then return call('EXISTS', key) == 1 end
   return call('GET', key)
@@ -158,6 +165,7 @@ end
 -- Marks an entry as just used, and with it those that it cannot outlive.
 local function touch(record)
   call('ZADD', lru_of(record), 'XX', digits(next_serial()), record.serial)
+  if record.chunks then touch_all({record.chunks}, lru) end
   for _, group in ipairs(record.needs and GROUPS or {}) do
     local list = of_group(lru, group)
     if call('EXISTS', list) == 1 then touch_all(record.needs, list) end

@@ -81,7 +81,8 @@ local function has_dropped_enough()
 end
 
 -- Removes all that belongs to a serial, and returns its record if it had one.
-local function drop(serial)
+-- The chunks of an entry that has expired or been replaced stay, for those who are reading them.
+local function drop(serial, is_replaced)
   local record = read_record(serial)
   dropped.records = dropped.records + 1
   call('UNLINK', namespace .. 'q:' .. serial)
@@ -95,9 +96,11 @@ local function drop(serial)
   for _, tag in ipairs(record.tags) do call('ZREM', namespace .. 't:' .. tag, serial) end
   if not record.size then
     unpoint(record, 'f:' .. record.variant)
+    call('UNLINK', namespace .. 'w:' .. serial)
     return record
   end
   call('UNLINK', namespace .. 'v:' .. record.token)
+  if record.chunks and record.expires > now and not is_replaced then drop(record.chunks) end
   if record.scope then
     call('UNLINK', namespace .. 'e:' .. serial)
     call('ZREMRANGEBYLEX', namespace .. 'm:' .. record.scope, '(' .. record.member, '(' .. record.member .. '\255')
