@@ -85,9 +85,7 @@ class Arrivals:
             self._receivers = list(receivers)
         if self._has_unknown_receiver or self._has_router or "headers" in self._route:
             return False
-        if options.get("queue") and not _EXPLICIT_ROUTING.isdisjoint(self._route):
-            return False
-        return _EXPLICIT_ROUTING.isdisjoint(options)
+        return not options.get("queue") or _EXPLICIT_ROUTING.isdisjoint(self._route)
 
     def _of_headers(self, headers: Mapping[str, Any]) -> dict[str, Any]:
         return {

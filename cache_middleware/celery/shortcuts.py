@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 # Options that change how a message travels or runs, but not what its caller gets.
 HARMLESS_OPTIONS = frozenset(
-    {"queue", "routing_key", "exchange", "priority", "compression", "retry", "retry_policy"}
+    {"queue", "priority", "compression", "retry", "retry_policy"}
     | {"time_limit", "soft_time_limit", "argsrepr", "kwargsrepr"}
 )
 _REPRS = ("argsrepr", "kwargsrepr")

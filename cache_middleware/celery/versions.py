@@ -73,8 +73,6 @@ class WorkersVersion:
     def of(self, options: Mapping[str, Any]) -> str | None:
         """For these options of `apply_async`. None if the call must go to a worker."""
         queue = options.get("queue") or self._usual_queue
-        if "exchange" in options or "routing_key" in options:
-            queue = None  # only the broker knows
         if self._cache.settings.address is None:
             return None
         try:

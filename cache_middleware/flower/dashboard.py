@@ -65,7 +65,11 @@ class Dashboard:
         snapshot = None
         with suppress(CacheError):
             snapshot = await self.snapshot(patient=True)
-        return await asyncio.wrap_future(self._threads.submit(self._exporter.text, snapshot))
+        waiting: dict[str, int] = {}
+        with suppress(CacheError):  # they are in the broker, which may be another server
+            waiting = await self.run(_waiting_by_queue)
+        text = self._threads.submit(self._exporter.text, snapshot, waiting)
+        return await asyncio.wrap_future(text)
 
     def forget(self) -> None:
         """After a purge, let go of all that was read of the tenant."""
@@ -108,3 +112,9 @@ def dashboard_of(flower: Any) -> Dashboard:
 
 def _is_due(snapshot: Snapshot) -> bool:
     return snapshot.age > _REST * snapshot.seconds
+
+
+def _waiting_by_queue(cache: TaskCache) -> dict[str, int]:
+    if (parked := cache.parked_calls) is None:
+        return {}
+    return dict.fromkeys(cache.app.amqp.queues, 0) | parked.counts()

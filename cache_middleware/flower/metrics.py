@@ -6,7 +6,7 @@ departed tenants had added.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from prometheus_client import generate_latest
@@ -88,10 +88,10 @@ class Exporter:
         self._sums, self._previous_at = sums, snapshot.at
         self._previous = {id: _nameless(record) for id, record in now.items()}
 
-    def text(self, snapshot: Snapshot | None) -> bytes:
-        """`snapshot` is None while the cache cannot be read."""
+    def text(self, snapshot: Snapshot | None, waiting: Mapping[str, int]) -> bytes:
+        """`snapshot` is None while the cache cannot be read. `waiting` has calls by queue."""
         families = [_gauge("up", "Whether the cache could be read.", snapshot is not None)]
-        families += _sum_families(self._sums)
+        families += [*_sum_families(self._sums), _waiting_gauge(waiting)]
         if snapshot:
             families += _fleet_gauges(snapshot)
         if snapshot and self._tenant_metrics:
@@ -166,6 +166,14 @@ def _learned_error(total: TenantRecord) -> Metric:
             for estimate, share in zip(("measured", "low", "high"), shares, strict=True):
                 family.add_metric([task, estimate], share)
     return family
+
+
+def _waiting_gauge(waiting: Mapping[str, int]) -> Metric:
+    help = "Followers that wait outside their queue."
+    gauge = GaugeMetricFamily(f"{_PREFIX}waiting_calls", help, labels=["queue"])
+    for queue, calls in sorted(waiting.items()):
+        gauge.add_metric([queue], calls)
+    return gauge
 
 
 def _tenant_families(snapshot: Snapshot) -> Iterator[Metric]:

@@ -135,6 +135,9 @@ class Captured:
             if (type(value) in _METHODS and key not in ("__header__", "__wrapped__"))
             or not (key.startswith("_") or any(key in vars(base) for base in theirs))
         ]
+        # Sentry gives the class a wrapper of the `__call__` that it inherits, on its first run.
+        calls = {id(vars(base)["__call__"]) for base in cls.__mro__[1:] if "__call__" in vars(base)}
+        members = [each for each in members if id(without_harmless(each[1])) not in calls]
         return [name, [*map(self.describe, cls.__bases__)], self._items(members)]
 
     def _state(self, value: Any, kind: type) -> Any:

@@ -6,6 +6,7 @@ from cache_middleware import Exact, TaskCache
 from cache_middleware.core import context
 from tests.neighbours.libraries import LIBRARIES
 from tests.support.app import hold, make_app, record_run
+from worker.local import wait_until
 
 if library := os.environ.get("TEST_NEIGHBOUR"):
     LIBRARIES[library]()
@@ -35,6 +36,8 @@ def held(label):
 def retrying(self, label):
     if not self.request.retries:
         raise self.retry(countdown=0)
+    # In a database, the state that the first attempt writes late would replace this one's result.
+    wait_until(lambda: self.AsyncResult(self.request.id).state == "RETRY")
     return see(label)
 
 
@@ -51,3 +54,9 @@ def parent(label):
 @app.task(cache=Exact(), bind=True)
 def own_header(self, label):
     return [self.request.get("plan") or (self.request.headers or {}).get("plan"), record_run(label)]
+
+
+@app.task(cache=Exact(ttl=0.2, stale_while_refresh=600), bind=True)
+def brief(self):
+    request = self.request
+    return record_run([request.delivery_info["routing_key"], request.get("plan"), request.stamps])

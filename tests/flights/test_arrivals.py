@@ -7,7 +7,8 @@ from celery import Celery, signals
 from kombu import Exchange, Queue
 
 from cache_middleware import Exact, TaskCache
-from tests.flights.stage import value
+from tests.flights.stage import PATIENCE, value
+from worker.local import wait_until
 
 pytestmark = pytest.mark.deployment(
     "tests.apps.neighbours",
@@ -56,6 +57,21 @@ def test_each_queue_has_its_own_entry_in_a_worker_and_at_the_caller(stage):
     assert [run_of(stage, queue=queue, countdown=0) for queue in queues] == [1, 2, 3]
     assert [run_of(stage, exchange=queue, routing_key=queue) for queue in queues] == [1, 2, 3]
     assert stage.whose("x")[-1] == run_of(stage, "apply", queue="eu") == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "seen"),
+    [
+        ({}, ["eu", None, {}]),
+        ({"headers": {"plan": "free", "headers": {}}}, ["eu", "free", {}]),
+        ({"stamped_headers": ["batch"], "batch": 7}, ["eu", None, {"batch": 7}]),
+    ],
+)
+def test_a_renewal_arrives_as_the_call_that_met_the_stale_entry(stage, options, seen):
+    wait_until(lambda: value(stage.brief.apply_async(queue="eu", **options)) > 1, PATIENCE)
+
+    assert all(run.label == seen for run in stage.runs())
+    assert stage.cache.stats("acme").misses == 1
 
 
 def test_explain_names_what_differs(stage):

@@ -71,7 +71,9 @@ def test_a_final_error_serves_the_followers_and_no_later_call(stage, way, name):
 
 def test_a_later_call_does_not_get_an_error_that_still_waits_for_a_follower(stage):
     leader = stage.lead(stage.stored, "x", "fail")
-    stage.follow(stage.stored, "x", "fail", way="at the caller", count=1, queue="unserved")
+    stage.follow(stage.stored, "x", "fail", way="at the caller", count=1)
+    with stage.server.client(0) as broker:  # the follower never comes for the error
+        broker.delete(*broker.scan_iter("*:waiting:*", _type="hash"))
     stage.release()
     value(leader)
 
@@ -170,10 +172,10 @@ def test_an_eager_call_retries_and_stores_only_its_last_value(stage, end):
 
 
 @pytest.mark.deployment(settings=SETTINGS | {"task_cache_max_wait": 0.3}, shared=False, workers=0)
-def test_a_direct_follower_runs_the_body_at_its_deadline(stage, in_thread):
+def test_a_direct_follower_takes_over_at_the_leaders_deadline(stage, in_thread):
     leader = in_thread(stage.stored, "x")
     stage.await_runs("x")
 
     assert stage.stored("x") == "x 2"
     stage.release()
-    assert leader.result(PATIENCE) == stage.stored("x") == "x 1"
+    assert (leader.result(PATIENCE), stage.stored("x")) == ("x 1", "x 2")

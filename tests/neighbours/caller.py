@@ -141,4 +141,6 @@ def django_results():
 
 
 if __name__ == "__main__":
+    if os.environ["TEST_NEIGHBOUR"] == "sentry 2":  # it adds its headers only in a transaction
+        sys.modules["sentry_sdk"].start_transaction(name="a request").__enter__()
     print(json.dumps({name: globals()[name]() for name in sys.argv[1:]}))

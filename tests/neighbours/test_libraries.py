@@ -11,6 +11,7 @@ import pytest
 from uv import find_uv_bin
 
 from tests.neighbours.libraries import LIBRARIES
+from tests.support.app import SETTINGS_VARIABLE
 from tests.support.deployment import Deployment
 from worker.local import LOOPBACK, Process, celery_command, wait_until
 
@@ -19,6 +20,7 @@ TENANTS = ["acme", "globex"]
 SCENES = ["headers_sent", "tenants", "users", "hits_at_the_caller", "followers", "modes"]
 SCENES += ["canvases", "own_headers"]
 DJANGO = "django-celery-results"
+DJANGOS_SETTINGS = {"result_backend": "django-db", "result_extended": True}
 ITS_HEADER = {
     "sentry 2": "sentry-trace",
     "sentry 3": "sentry-trace",
@@ -56,13 +58,14 @@ def run(env, module, *arguments):
         return program.log()
 
 
-def deploy(library):
+def deploy():
+    """The test's own process stays free of the library, and so never imports the app."""
     settings = {"task_cache_default_tenant": "default"}
-    if library == DJANGO:
-        settings |= {"result_backend": "django_celery_results.backends:DatabaseBackend"}
-        settings |= {"result_extended": True}
-    # The test's own process stays free of the library, and never touches this app.
     return Deployment("tests.apps.plain", workers=0, concurrency=3, settings=settings)
+
+
+def with_settings(deployment, settings):
+    return deployment.env | {SETTINGS_VARIABLE: json.dumps(deployment.settings | settings)}
 
 
 def migrated(env):
@@ -80,12 +83,16 @@ def seen_under(sink, tmp_path_factory):
             install = [find_uv_bin(), "pip", "install", "-q", "--python", sys.executable]
             subprocess.run([*install, "--no-deps", "--target", folder, "sentry-sdk<3"], check=True)
             env["PYTHONPATH"] = f"{folder}{os.pathsep}{os.environ['PYTHONPATH']}"
-        with deploy(library) as deployment:
+        with deploy() as deployment:
             if library == DJANGO:
                 migrated(deployment.env)
+                env = with_settings(deployment, DJANGOS_SETTINGS) | env
                 scenes = [*SCENES, "django_results"]
             deployment.add_worker(app=APP, env=env)
-            printed = run(deployment.env | env, "tests.neighbours.caller", *scenes)
+            try:
+                printed = run(deployment.env | env, "tests.neighbours.caller", *scenes)
+            finally:
+                print(deployment.logs()[-6000:])
         [report] = [line for line in printed.splitlines() if line.startswith('{"headers_sent"')]
         return json.loads(report)
 
@@ -124,10 +131,10 @@ def test_a_hit_leaves_the_row_that_a_worker_would_in_djangos_database(seen_under
 
 
 def test_sweeps_expire_under_django_celery_beat():
-    with deploy(DJANGO) as deployment, deployment.server.client(0) as broker:
+    with deploy() as deployment, deployment.server.client(0) as broker:
         migrated(deployment.env)
-        settings = json.dumps(deployment.settings | {"task_cache_sweep_interval": 0.5})
-        env = deployment.env | {"TEST_NEIGHBOUR": DJANGO, "TEST_APP_SETTINGS": settings}
+        env = with_settings(deployment, {"task_cache_sweep_interval": 0.5})
+        env["TEST_NEIGHBOUR"] = DJANGO
         scheduler = "--scheduler=django_celery_beat.schedulers:DatabaseScheduler"
         with Process(celery_command(APP, "beat", scheduler), env=env):
             message = json.loads(wait_until(lambda: broker.lindex("celery", 0), 120))

@@ -2,6 +2,7 @@ import pytest
 
 from cache_middleware import tenant
 from tests.operations.traffic import APP, ask_around, finish, read_thrice, start_flight
+from worker.local import wait_until
 
 pytestmark = pytest.mark.deployment(APP, shared=True)
 
@@ -37,6 +38,8 @@ def test_metrics_count_calls_savings_and_storage(deployment, tasks, flower, grow
     assert grown["saved_seconds_total", "chat"] > 0
     assert grown["saved_money", "chat"] > 0
     assert (now["up",], now["tenants",], now["flights",]) == (1, 2, 1)
+    assert now["waiting_calls", "celery"] == 1
+    wait_until(lambda: flower.metrics()["waiting_calls", "celery"] == 0)
     assert (now["entries",], now["bytes",]) == (stats.entries, stats.bytes)
     assert now["last_sweep_timestamp_seconds",] > 0
 
