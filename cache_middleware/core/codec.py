@@ -97,6 +97,11 @@ def decode(stored: bytes) -> Any:
         raise DecodingError(f"rebuilding it raised {type(error).__name__}") from error
 
 
+def is_plain(stored: bytes) -> bool:
+    """Whether an encoded value holds only scalars, lists and dicts."""
+    return stored.startswith(_PLAIN, _CHECKSUM_BYTES)
+
+
 def pack(value: Any, describe: Describe) -> tuple[bytes, bool]:
     """The packed value, and whether any part of it needed `describe`."""
     descriptions: list[Any] = []

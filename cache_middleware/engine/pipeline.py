@@ -26,10 +26,11 @@ from cache_middleware.store import upkeep, values
 from cache_middleware.store.encryption import DecryptionError
 from cache_middleware.store.fleet import View
 from cache_middleware.store.flights import Flight, Granted, Lookup, PreparedResult, fall_back
+from cache_middleware.store.known import known
 from cache_middleware.store.leases import Ending, Lease
 from cache_middleware.store.runs import Dependency, Host, Run, running
 from cache_middleware.store.store import new_token
-from cache_middleware.store.values import Source, Stored
+from cache_middleware.store.values import Loaded, Source, Stored
 
 if TYPE_CHECKING:
     from cache_middleware.semantic.layer import SemanticLayer
@@ -146,12 +147,15 @@ class Pipeline:
         key, ticket, deadline = admitted.key, caller.ticket, None
         if self.is_shadow:  # under a variant of its own, it meets no entry and no flight
             key = key._replace(variant=f"{key.variant}.{new_token()}")
+        # A worker's hit costs Redis a message and a result anyway, so it is counted at once.
+        hits = None if call.mode or ticket or caller.place == "worker" else store.hits
+        may_know = hits and driver.may_block and not call.prepare
+        if may_know and (hit := known.hit(store, key, caller.place)):
+            return self._result(admitted, *hit)
         reader = running.get()
         args = lookup_args(call, reader)
         lease = settings.lease if caller.may_lead else 0
         prepared = call.prepare(key.call) if call.prepare and not reader else None
-        # A worker's hit costs Redis a message and a result anyway, so it is counted at once.
-        hits = None if call.mode or caller.place == "worker" else store.hits
 
         while True:
             patience = caller.time_limit or settings.max_wait
@@ -187,8 +191,10 @@ class Pipeline:
 
     def _load(self, admitted: Admitted, stored: Stored) -> Result | None:
         """None if the record has just gone. Raises DecodingError."""
-        if (loaded := values.load(self.host.store, admitted.key, stored)) is None:
-            return None
+        loaded = values.load(self.host.store, admitted.key, stored)
+        return loaded and self._result(admitted, stored, loaded)
+
+    def _result(self, admitted: Admitted, stored: Stored, loaded: Loaded) -> Result:
         value, error = (None, loaded.value) if stored.is_error else (loaded.value, None)
         dependency = None
         if running.get():

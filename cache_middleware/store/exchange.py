@@ -53,6 +53,10 @@ class Exchange:
             self._load_scripts(replies)
         return replies
 
+    def ask_packed(self, packed: list[bytes]) -> list[Any]:
+        self._send(packed)
+        return self._receive()
+
     def read_status(self, key: str) -> Facts:
         self._pool.status.read(self._ask, key)
         return self._pool.status.facts
@@ -82,8 +86,7 @@ class Exchange:
             replies[index] = reply
 
     def _ask(self, *commands: Command) -> list[Any]:
-        self._send([hiredis.pack_command(command) for command in commands])
-        return self._receive()
+        return self.ask_packed([hiredis.pack_command(command) for command in commands])
 
     def _send(self, packed: list[bytes], to_resend: list[bytes] | None = None) -> None:
         self._sent += to_resend or packed

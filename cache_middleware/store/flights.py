@@ -9,7 +9,8 @@ from cache_middleware.core import context
 from cache_middleware.core.outcomes import Outcome, Uncached
 from cache_middleware.store.hits import Hits
 from cache_middleware.store.keyspace import Key
-from cache_middleware.store.scripts import Script
+from cache_middleware.store.known import Known, known
+from cache_middleware.store.scripts import Facts, Script
 from cache_middleware.store.store import Request, Store, new_token, to_ms
 from cache_middleware.store.values import Stored
 
@@ -132,7 +133,9 @@ class Lookup:
                 return self._prepared._replace(span=span.decode()) if span else self._prepared
         return _REASONS.get(reply[0])
 
-    def _read_hit(self, serial: bytes, packed: bytes, value: bytes | int | None = None) -> Found:
+    def _read_hit(
+        self, serial: bytes, packed: bytes, valid_from: bytes, server: bytes, value: Any = None
+    ) -> Found:
         """See lua/hit.lua."""
         assert self._hits
         record, name = msgpack.unpackb(packed, unicode_errors="replace"), serial.decode()
@@ -140,8 +143,9 @@ class Lookup:
         span = record.get("span")
         if value is None and self._prepared:
             return self._prepared._replace(span=span) if span else self._prepared
-        data = value if isinstance(value, bytes) else None
-        return Stored(Outcome.HIT, name, record["token"].encode(), data, span=span)
+        stored = Stored(Outcome.HIT, name, record["token"].encode(), None, span=span)
+        known.add(self.key, Known(stored, record, valid_from, Facts(server.decode())))
+        return Stored._make((*stored[:3], value, *stored[4:])) if type(value) is bytes else stored
 
 
 def read_many(

@@ -21,7 +21,7 @@ from cache_middleware.store.breaker import Breaker
 from cache_middleware.store.channel import Channel, LateReply
 from cache_middleware.store.connections import READ_SIZE, Pool
 from cache_middleware.store.exchange import Command, Exchange, pack
-from cache_middleware.store.scripts import Script
+from cache_middleware.store.scripts import Facts, Script
 from cache_middleware.store.sentinel import TRUSTED_FOR
 from cache_middleware.store.status import Status
 from cache_middleware.store.topology import REDIRECTS, Topology
@@ -151,6 +151,19 @@ class Server:
         except _FAILURES as error:
             raise self._failure(error, key) from error
         return [*reply, *values] if values else reply
+
+    def read(self, key: str, facts: Facts, packed: list[bytes]) -> list[Any] | None:
+        """The replies to packed commands, errors included. None if the facts may not hold."""
+        self.breaker.check()
+        if (pool := self._topology.known_pool(key)) is None:
+            return None
+        try:
+            with Exchange(pool) as exchange:
+                if pool.status.is_old:
+                    exchange.read_status(key)
+                return exchange.ask_packed(packed) if pool.status.facts == facts else None
+        except _FAILURES as error:
+            raise self._failure(error, key) from error
 
     def status(self, key: str | bytes, *, writing: int = 0, anew: bool = False) -> Status:
         """Of the server that holds a key, to which the caller may be `writing` so many bytes."""

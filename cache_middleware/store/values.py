@@ -89,8 +89,10 @@ def load(store: Store, key: Key, stored: Stored) -> Loaded | None:
     if stored.foreign and lifetime_of(map(Source._make, stored.foreign)) is None:
         return None
     data = stored.data if stored.data is not None else store.download(key.namespace, stored.token)
-    if data is None:
-        return None
+    return None if data is None else decoded(store, key, stored, data)
+
+
+def decoded(store: Store, key: Key, stored: Stored, data: bytes) -> Loaded:
     place = key.call, key.variant, *stored.stream
     data = store.cipher.open(data, key.namespace, stored.kind or "value", *place)
     return Loaded(rebuild_error(data) if stored.is_error else codec.decode(data), len(data))

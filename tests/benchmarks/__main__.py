@@ -14,6 +14,7 @@ from tests.benchmarks import (
     learning,
     outage,
     overhead,
+    processor,
     replay,
     streams,
     versions,
@@ -24,6 +25,7 @@ from tests.support.deployment import Deployment
 
 ON_SHARED_WORKERS = [headline.hits, headline.first_hits, headline.misses, headline.herd]
 ON_SHARED_WORKERS += [replay.replay, wide.sizes, wide.ways, wide.growth]
+ON_SHARED_WORKERS += [processor.processor]
 ON_THEIR_OWN = [awaited.awaited, overhead.overhead, headline.scaling, wide.costs]
 ON_THEIR_OWN += [versions.versions, wrapped.wrapped]
 ON_THEIR_OWN += [batches.batches, distant.distant, outage.outage, streams.streams]

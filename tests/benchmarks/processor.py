@@ -8,10 +8,10 @@ from dogpile.cache import make_region
 from cache_middleware import ToolResultCache
 from tests.apps.work import document
 from tests.benchmarks.headline import SIZE, directly, fresh_keys
-from tests.benchmarks.measure import OURS, interleave, seconds_each, show_speedup
+from tests.benchmarks.measure import OURS, interleave, show_speedup
 
 PEER = "dogpile.cache"
-ROUNDS, ROUND_SECONDS = 9, 0.15
+ROUNDS, ROUND_SECONDS = 9, 0.12
 
 
 def compare(title, calls, client, settle):
@@ -22,9 +22,10 @@ def compare(title, calls, client, settle):
         return cpu["used_cpu_sys"] + cpu["used_cpu_user"]
 
     def timer(call):
-        for _ in range(200 if seconds_each(call, 3) < 0.002 else 3):
+        began, count = time.process_time(), 0
+        while time.process_time() - began < ROUND_SECONDS:  # which also warms it up
             call()
-        count = max(3, round(ROUND_SECONDS / seconds_each(call, 10)))
+            count += 1
 
         def run():
             server, own = server_seconds(), time.process_time()

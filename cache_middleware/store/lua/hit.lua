@@ -3,8 +3,8 @@
 -- It runs ahead of the libraries, because Lua makes their functions anew for
 -- each call, and so it repeats the checks of namespace.lua. On any doubt or error, look.lua goes on.
 -- args: call, variant, prepared, as in look.lua; counts_hits, if the caller will count a hit itself.
--- Reply: plain_hit, serial, the packed record, and then the value, or 1 if that is too large to
---   pass through Lua, or nothing if the prepared result has been stored.
+-- Reply: plain_hit, serial, the packed record, the first serial that counts, the server's id, and
+--   then the value; or 1, if that is too large for Lua; or nothing, if the prepared result is stored.
 
 local args, namespace, call = cmsgpack.unpack(ARGV[1]), KEYS[1], redis.call
 local serial = args.counts_hits and call('HGET', namespace .. 'c:' .. args.call, args.variant)
@@ -29,9 +29,9 @@ if record.fresh < record.expires and record.expires - call('PTTL', key) >= recor
 local prepared = args.prepared and args.prepared[1] == record.token and args.prepared
 if not (prepared or record.large) then
   local value = call('GET', key)
-  return value and {false, 'plain_hit', serial, packed, value}
+  return value and {false, 'plain_hit', serial, packed, valid_from, SERVER_ID, value}
 end
 if call('EXISTS', key) == 0 then return end
-if not prepared then return {false, 'plain_hit', serial, packed, 1} end
+if not prepared then return {false, 'plain_hit', serial, packed, valid_from, SERVER_ID, 1} end
 call('SET', prepared[2], ARGV[2], unpack(prepared[3]))
-return {false, 'plain_hit', serial, packed}
+return {false, 'plain_hit', serial, packed, valid_from, SERVER_ID}

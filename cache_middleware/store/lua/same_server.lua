@@ -1,0 +1,2 @@
+-- Does nothing. Its source holds SERVER_ID, so after a restart or a failover EVALSHA fails.
+-- KEYS[1]: any key of the tenant, which leads to its shard.  Reply: nothing.
