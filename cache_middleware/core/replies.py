@@ -9,6 +9,7 @@ MAX_DEPTH = 8
 MAX_WIDTH = 10_000  # parts read at each depth
 
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+_ONLY_DICT = frozenset({dict})
 
 # Only models have a finish reason, so any but these counts as cut off.
 _FINISH_FIELDS = ("finish_reason", "finishReason")
@@ -38,6 +39,10 @@ def is_cut_off(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH):
         contents: list[Iterable[Any]] = []
+        # Records are the commonest level, and can be passed as a whole.
+        are_dicts = _ONLY_DICT.issuperset(map(type, level))
+        if are_dicts and _TELLING_FIELDS.isdisjoint(chain.from_iterable(level)):
+            contents, level = list(map(dict.values, level)), []
         for part in level:
             if isinstance(part, list | tuple):
                 contents.append(part)

@@ -30,9 +30,12 @@ local function read_clock(key)
   return now
 end
 
+-- A key gets this much more life than it needs, so that the next writes can leave it alone.
+local SPARE_LIFE = 100
+
 -- Makes a key live until a moment at least.
 local function keep(key, moment)
-  if call('PEXPIRETIME', key) < moment then call('PEXPIREAT', key, digits(moment)) end
+  if call('PEXPIRETIME', key) < moment then call('PEXPIREAT', key, digits(moment + SPARE_LIFE)) end
 end
 
 -- Reads a field that must hold a packed table; anything else counts as missing.

@@ -19,7 +19,7 @@ if previous and previous.size and previous.token == args.token then
 end
 
 -- A leader that has lost its lease may still store its value, until its successor has.
-local flight = open_flight(args.serial)
+local flight = previous and not previous.size and is_vouched_for(previous) and previous or nil
 local kind, refused, credits = args.kind, args.refusal, args.credits
 if flight and flight.token ~= args.token and (kind or refused or args.ttl == 0) then flight = nil end
 local followers = flight and flight.followers or 0
@@ -84,7 +84,7 @@ end
 
 refused = refused or too_many
 if args.kind or args.source then refused = nil end  -- only a value can be missed
-args.once = args.token
+args.once = not record and args.token  -- with a record, a repeat has replied above
 if not flight and is_purged() then args.quiet = true end
 if args.renew then
   if not args.quiet then add(args.task, 'renewals', 1) end

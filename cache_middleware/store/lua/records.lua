@@ -10,10 +10,13 @@ local MOST_WORK = BATCH_RECORDS * RECORD_WORK
 -- A lapsed flight is kept a while, for its successor to inherit its followers.
 local LAPSE_GRACE = 60000
 
--- The lists of records expire with the catalog: without them, nothing would ever drop its records.
-local function keep_catalog(moment)
-  moment = digits(math.max(moment, call('PEXPIRETIME', catalog)))
-  for _, key in ipairs({catalog, expiry, lru, flights}) do call('PEXPIREAT', key, moment) end
+-- Makes the catalog live until a moment at least. The lists of records expire with it: without
+-- them, nothing would ever drop its records. `lists` are those that may have just been made.
+local function keep_catalog(moment, lists)
+  local expires = call('PEXPIRETIME', catalog)
+  if expires < moment then expires, lists = moment + SPARE_LIFE, {catalog, expiry, lru, flights} end
+  expires = digits(expires)
+  for _, key in ipairs(lists or {}) do call('PEXPIREAT', key, expires) end
 end
 
 -- Ends every record that exists now.
@@ -51,7 +54,7 @@ local function write_record(record, moment)
   record.serial = nil
   call('HSET', catalog, serial, cmsgpack.pack(record))
   record.serial = serial
-  keep_catalog(moment)
+  keep_catalog(moment, record.size and {expiry, lru} or {flights})
   keep(namespace .. 'c:' .. record.call, moment)
   for _, tag in ipairs(record.tags) do keep(namespace .. 't:' .. tag, moment) end
 end
