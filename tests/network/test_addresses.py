@@ -10,6 +10,7 @@ from cache_middleware import ConfigurationError, Exact, TaskCache, tenant
 from cache_middleware.celery.addresses import broker_address
 from cache_middleware.celery.startup import check_at_start, checked_pipelines
 from cache_middleware.store.server import Server
+from tests.support.celery_versions import needs_celery
 from tests.topologies import servers
 from worker.local import LOOPBACK, wait_until
 
@@ -81,7 +82,16 @@ SETTINGS = {
 }
 
 
-@pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
+NEWER = dict.fromkeys(
+    ["provider in the broker's URL", "provider in a setting"],
+    needs_celery(5, 6, reason="credential providers"),
+)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [pytest.param(each, id=name, marks=NEWER.get(name, ())) for name, each in SETTINGS.items()],
+)
 def test_calls_are_cached_in_celerys_database(settings, redis, request):
     app, runs = make_app(settings, redis), []
 

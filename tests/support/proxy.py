@@ -38,9 +38,13 @@ class Proxy:
 
     def __enter__(self):
         listening = threading.Event()
-        self._thread = threading.Thread(
-            target=lambda: asyncio.run(self._serve(listening)), name="proxy", daemon=True
-        )
+
+        def run():
+            # Never uvloop, which reads from a new connection even if it has been paused.
+            with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+                runner.run(self._serve(listening))
+
+        self._thread = threading.Thread(target=run, name="proxy", daemon=True)
         self._thread.start()
         listening.wait()
         return self
