@@ -188,7 +188,7 @@ class _Batch:
     def _look(self, pending: dict[_Name, Ticket | None], is_late: bool) -> _Turn:
         """Hit, follow or lead, for every item in one round trip."""
         settings, turn = self._pipeline.host.settings, _Turn({}, [], {})
-        args = lookup_args(self._call, self._reader) | {"batch": self._id}
+        args = lookup_args(self._call, self._reader, settings) | {"batch": self._id}
         patience = self._call.caller.time_limit or settings.max_wait
         # In one order for all, so that equal batches do not split their items between them.
         admitted = {name: self._admitted(name) for name in sorted(pending)}

@@ -29,7 +29,7 @@ from cache_middleware.store.flights import Flight, Granted, Lookup, PreparedResu
 from cache_middleware.store.known import known
 from cache_middleware.store.leases import Ending, Lease
 from cache_middleware.store.runs import Dependency, Host, Run, running
-from cache_middleware.store.store import new_token
+from cache_middleware.store.store import new_token, to_ms
 from cache_middleware.store.values import Loaded, Source, Stored
 
 if TYPE_CHECKING:
@@ -153,7 +153,7 @@ class Pipeline:
         if may_know and (hit := known.hit(store, key, caller.place)):
             return self._result(admitted, *hit)
         reader = running.get()
-        args = lookup_args(call, reader)
+        args = lookup_args(call, reader, settings)
         lease = settings.lease if caller.may_lead else 0
         prepared = call.prepare(key.call) if call.prepare and not reader else None
 
@@ -245,8 +245,9 @@ class Pipeline:
                 output.let_go()
         if is_doubtful and error is None:
             await driver.work(self.note_uncached, call, why)
+        # No record would tell a reader's followers that this call has since been invalidated.
         veto = Uncached("dependency", f"{self.plan.task} ran uncached")
-        dependency = Dependency(own_audience(self.host, call), veto=veto)
+        dependency = Dependency(own_audience(self.host, call), veto=veto, is_shareable=False)
         return Result(
             Outcome.UNCACHED, value, error, why, dependency=dependency, emitted=output.stream
         )
@@ -293,7 +294,7 @@ def would_block_loop(driver: Driver) -> bool:
         return False
 
 
-def lookup_args(call: Call, reader: Run | None) -> dict[str, Any]:
+def lookup_args(call: Call, reader: Run | None, settings: Settings) -> dict[str, Any]:
     """For store/lua/look.lua. `reader` is the body that makes the call."""
     caller = call.caller
     args: dict[str, Any] = {
@@ -303,7 +304,7 @@ def lookup_args(call: Call, reader: Run | None) -> dict[str, Any]:
     if call.mode:
         args[call.mode] = True
     if reader and reader.credits is not None:
-        args["is_read"] = True
+        args["is_read"] = to_ms(2 * settings.max_wait)  # for how long the reader may go on
     if ancestors := context.current.get().ancestors:
         args["ancestors"] = ancestors
     if call.result_id:

@@ -86,8 +86,11 @@ def dump(
 
 def load(store: Store, key: Key, stored: Stored) -> Loaded | None:
     """None if it has just been dropped, or a source has. Raises DecodingError."""
-    if stored.foreign and lifetime_of(map(Source._make, stored.foreign)) is None:
-        return None
+    if stored.foreign:
+        left = lifetime_of(map(Source._make, stored.foreign))
+        # An entry that was slow to arrive would outlive its sources by as much.
+        if left is None or (left == 0 and not stored.is_outcome):
+            return None
     data = stored.data if stored.data is not None else store.download(key.namespace, stored.token)
     return None if data is None else decoded(store, key, stored, data)
 

@@ -7,8 +7,6 @@
 -- Reply: followers to wake, the refusal, whether still over the quota, and what is left of the
 --   flight for a cached body to depend on: entry | outcome | nil.
 
-local READ_LINGER = 600000  -- how long a cached body may go on after it has read an unstored value
-
 local function what_is_left(record)
   return record and (record.fresh and 'entry' or record.is_read and 'outcome') or false
 end
@@ -69,7 +67,7 @@ if record then
   unpoint(flight, 'f:' .. flight.variant)
   call('ZREM', flights, flight.serial)
   if flight.has_ids then call('UNLINK', namespace .. 'w:' .. flight.serial) end
-  local linger = math.max(followers > 0 and args.linger or 0, record.is_read and READ_LINGER or 0)
+  local linger = math.max(followers > 0 and args.linger or 0, record.is_read or 0)
   if refused or not is_wanted then
     record.kind = 'rerun'
     is_over = settle(record, '', RECORD_BYTES, 0, linger)

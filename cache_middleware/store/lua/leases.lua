@@ -11,7 +11,8 @@
 --   has_ids          some of them are listed under w:<serial>
 --   live             the token of the chunks that they may read now
 --   backing_off, is_refresh
---   is_read          a cached body is waiting for the value, and will depend on this record
+--   is_read          a cached body is waiting for the value, and may depend on this record
+--                    for so many ms
 
 local function extend(flight, moment)
   flight.expires = math.max(flight.expires or 0, moment)

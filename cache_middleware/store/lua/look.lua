@@ -111,6 +111,9 @@ end
 -- 5. Lead. Taking a flight over keeps its serial, and with it its followers.
 if flight then
   if not is_own_retry then flight.term = (flight.term or 0) + 1 end
+  for _, tag in ipairs(args.tags) do  -- its user may be another. The first and last tag keep their places
+    if call('ZADD', namespace .. 't:' .. tag, flight.serial, flight.serial) == 1 then table.insert(flight.tags, 2, tag) end
+  end
   if args.waited == flight.serial and flight.followers then
     flight.followers = flight.followers > 1 and flight.followers - 1 or nil
   end
