@@ -1,7 +1,6 @@
 """`TaskCache`: the whole set-up, and what can be done to the cache as a whole."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 from celery import Celery
@@ -26,6 +25,7 @@ from cache_middleware.core.errors import (
     is_interruption,
     logger,
 )
+from cache_middleware.core.lazy import cached_property
 from cache_middleware.core.outcomes import Outcome
 from cache_middleware.engine import tracing
 from cache_middleware.engine.cache import Cache

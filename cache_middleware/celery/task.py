@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from celery import Task
@@ -24,6 +24,7 @@ from cache_middleware.celery.shortcuts import HARMLESS_OPTIONS, Shortcuts, as_re
 from cache_middleware.celery.versions import WorkersVersion
 from cache_middleware.core import context
 from cache_middleware.core.errors import ConfigurationError
+from cache_middleware.core.lazy import cached_property
 from cache_middleware.core.outcomes import Outcome
 from cache_middleware.core.policy import SingleFlight
 from cache_middleware.engine.batches import pipeline_for

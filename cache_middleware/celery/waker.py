@@ -37,7 +37,6 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
         self._cache: TaskCache = worker.app.task_cache
         self._stopped, self._serving = threading.Event(), threading.Lock()
         self._id, self._announced_at = new_token(), 0.0
-        # Not in the thread: a child forked while it held a cached_property's lock would hang.
         self._parked, self._backend_server = self._cache.parked_calls, self._cache.backend_server
         # Before any task runs, and before the fork, so that every child has the same versions.
         self._pipelines = checked_pipelines(worker.app)

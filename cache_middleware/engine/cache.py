@@ -1,11 +1,11 @@
 """`Cache`: the engine with its settings, and what can be done to the cache as a whole."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Self, TypeVar
 
 from cache_middleware.core import checks, context
 from cache_middleware.core.errors import ConfigurationError, NoTenantError
+from cache_middleware.core.lazy import cached_property
 from cache_middleware.core.policy import Seconds, SingleFlight
 from cache_middleware.core.reasons import REASONS
 from cache_middleware.engine import tracing

@@ -3,11 +3,12 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import aclosing, closing, contextmanager
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from cache_middleware.core import context
 from cache_middleware.core.errors import ConfigurationError
+from cache_middleware.core.lazy import cached_property
 from cache_middleware.core.outcomes import Outcome, Uncached
 from cache_middleware.core.policy import Exact, SingleFlight
 from cache_middleware.engine.batches import pipeline_for

@@ -2,10 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Collection
-from functools import cached_property
 from typing import Any, NoReturn
 
 from cache_middleware.core.errors import CacheError, ConfigurationError, is_interruption
+from cache_middleware.core.lazy import cached_property
 from cache_middleware.core.policy import SingleFlight
 from cache_middleware.keys.arrivals import Arrivals, with_arrivals
 from cache_middleware.keys.binding import Arguments, Parameters

@@ -2,12 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 from cache_middleware.core import checks, context
 from cache_middleware.core.errors import CacheUnavailableError, NoTenantError
+from cache_middleware.core.lazy import cached_property
 from cache_middleware.core.outcomes import Uncached
 from cache_middleware.core.policy import Exact, Seconds, SingleFlight
 from cache_middleware.core.reasons import warn_uncached
