@@ -1,5 +1,6 @@
 """A decorated task on real workers."""
 
+import re
 from itertools import takewhile
 
 import pytest
@@ -104,16 +105,21 @@ def test_repeated_hits_at_the_caller_are_results_of_their_own_until_an_invalidat
 def test_a_repeated_hit_takes_one_round_trip(celery_setup, way):
     add = celery_setup.tasks.add
     call = add if way == "direct" else lambda a: add.delay(a).get()
-    add(1)
-    call(1)
+    for _ in range(5):
+        call(1)
     with celery_setup.server.client().monitor() as monitor:
         for _ in range(20):
             call(1)
         celery_setup.server.client().echo("end")
         seen = iter(monitor.next_command, None)
         commands = list(takewhile(lambda command: command["command"] != "ECHO end", seen))
-    sent = [each for each in commands if each["client_type"] != "lua" and each["db"] == 1]
-    assert len([each for each in sent if "{fleet}" not in each["command"]]) == 20
+    sent = [
+        each["command"] for each in commands if each["client_type"] != "lua" and each["db"] == 1
+    ]
+    # Switches, the server's status and the counts of hits go by the clock, not with each call.
+    sent = [each for each in sent if not re.search("{fleet}|^INFO|newest", each)]
+    # A direct hit sends its script and four plain reads together: see tests/engine/test_hits.py.
+    assert len(sent) == 20 * (5 if way == "direct" else 1)
 
 
 @pytest.mark.deployment(workers=1, shared=False)

@@ -29,8 +29,8 @@ REASONS = {
     "all. Emit less, or raise that",
     "lost_chunks": "its chunks were evicted or purged while it ran. Raise the tenant's quota",
     "over_quota": "its result alone exceeds the tenant's quota. Raise it with set_quota",
-    "server_full": "the cache server is at 75% of maxmemory. Give it more, or lower "
-    "task_cache_max_total_bytes",
+    "server_full": "other data fills 75% of the cache server's maxmemory. Give it more, or give "
+    "the cache a server of its own",
     "unavailable": "the cache server is not answering. Check it with `celery cache doctor`; "
     "caching resumes by itself",
     "corrupt": "its entry could not be read, and is replaced. Check what else writes to the "

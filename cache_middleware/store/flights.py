@@ -14,7 +14,7 @@ from cache_middleware.store.scripts import Facts, Script
 from cache_middleware.store.store import Request, Store, new_token, to_ms
 from cache_middleware.store.values import Stored
 
-_LOOK = Script("store/look")
+_LOOK = Script("store/look", on_primary=True)
 _PEEK = Script("store/peek", when_full=True)
 _SERVED = Script("store/served", when_full=True)
 _FALL_BACK = Script("store/fall_back", when_full=True)

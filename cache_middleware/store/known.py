@@ -16,7 +16,7 @@ from cache_middleware.store.scripts import Facts, Script
 from cache_middleware.store.store import Store
 from cache_middleware.store.values import Loaded, Stored
 
-_SAME_SERVER = Script("store/same_server")
+_SAME_SERVER = Script("store/same_server", when_full=True)
 _MOST_ENTRIES = 4096
 # A large value takes longer to fetch and decode than to copy, so the process keeps some.
 _SMALLEST_COPY, _MOST_COPIED = 32 * 1024, 16 * 1024 * 1024

@@ -27,11 +27,12 @@ class Script:
     """`name` is "folder/file", for folder/lua/file.lua.
 
     A script that frees memory or ends a flight sets `when_full`, to run on a full server too.
+    With that or `on_primary`, a replica refuses it even where it would not write.
     A script that is named on the `-- first:` line runs before the rest, and may reply in its place.
     """
 
-    def __init__(self, name: str, *, when_full: bool = False) -> None:
-        self._shebang = "#!lua flags=allow-oom\n" if when_full else ""
+    def __init__(self, name: str, *, when_full: bool = False, on_primary: bool = False) -> None:
+        self._shebang = "#!lua flags=allow-oom\n" if when_full else "#!lua\n" if on_primary else ""
         self._body = "\n".join(_gather(name, {}).values())
         for first in _FIRST.findall(self._body):
             shortcut = f"local shortcut = (function()\n{_read(first)}end)()\n"

@@ -15,8 +15,8 @@ from cache_middleware.store.scripts import Facts, Script
 
 TRUSTED_FOR = 1.0
 # The server is often the broker's too, so the cache evicts to leave it a quarter of `maxmemory`.
-CACHE_SHARE = 0.75
-_FULL_SHARE = 0.8  # from here on, scripts keep nothing that they can do without
+_CACHE_SHARE = 0.75
+FULL_SHARE = 0.8  # from here on, scripts keep nothing that they can do without
 # Each process asks again once it has written this share, so that many cannot overrun it together.
 _WRITTEN_SHARE = 1 / 1024
 
@@ -56,7 +56,7 @@ class Status:
         id = fields.get(b"master_replid", b"")
         if not (_ID.fullmatch(id) and id.strip(b"0")):
             id = self._witnessed_id(ask, root=key.partition("{")[0])
-        self.facts = Facts(id.decode(), 0 < _FULL_SHARE * self.limit < self._used)
+        self.facts = Facts(id.decode(), 0 < FULL_SHARE * self.limit < self._used)
 
     def plan_write(self, size: int) -> None:
         self._written += size
@@ -65,7 +65,7 @@ class Status:
 
     def excess(self, size: int) -> int:
         """How many bytes must go before `size` more fit into the cache's share of the memory."""
-        return self.limit and max(0, self._used + size - int(CACHE_SHARE * self.limit))
+        return self.limit and max(0, self._used + size - int(_CACHE_SHARE * self.limit))
 
     def _witnessed_id(self, ask: Ask, root: str) -> bytes:
         """For a server that does not tell its replication id. See lua/witness.lua."""

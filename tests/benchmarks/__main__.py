@@ -9,6 +9,7 @@ from tests.benchmarks import (
     awaited,
     batches,
     chart,
+    crowds,
     distant,
     headline,
     learning,
@@ -26,7 +27,7 @@ from tests.support.deployment import Deployment
 ON_SHARED_WORKERS = [headline.hits, headline.first_hits, headline.misses, headline.herd]
 ON_SHARED_WORKERS += [replay.replay, wide.sizes, wide.ways, wide.growth]
 ON_SHARED_WORKERS += [processor.processor]
-ON_THEIR_OWN = [awaited.awaited, overhead.overhead, headline.scaling, wide.costs]
+ON_THEIR_OWN = [crowds.crowds, awaited.awaited, overhead.overhead, headline.scaling, wide.costs]
 ON_THEIR_OWN += [versions.versions, wrapped.wrapped]
 ON_THEIR_OWN += [batches.batches, distant.distant, outage.outage, streams.streams]
 ON_A_FILE = [learning.learning, learning.learning_shuffles]

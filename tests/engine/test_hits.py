@@ -1,6 +1,7 @@
 """Hits that write nothing: known entries are asked for with plain reads, and counted behind."""
 
 import multiprocessing
+import statistics
 import subprocess
 import sys
 import threading
@@ -149,3 +150,27 @@ def test_counts_whose_reply_is_cut_are_added_once(start_redis, cut):
         stats = calls()
         assert was_cut.is_set()
         assert (stats.hits, stats.uncached) == (3, 2)
+
+
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_a_known_entry_takes_one_round_trip(start_redis, size):
+    with Proxy(start_redis().port) as proxy, Cache(proxy.url) as cache, tenant("acme"):
+        text = cache.cached(Exact(version=1))(lambda: "x" * size)
+
+        def round_trips():
+            before = proxy.round_trips
+            text()
+            return proxy.round_trips - before
+
+        assert statistics.mode(round_trips() for _ in range(20)) == 1
+
+
+def test_a_primary_that_has_become_a_replica_serves_no_hit(start_redis, runs):
+    server = start_redis()
+    with Cache(server.url) as cache, Cache(server.url) as other, tenant("acme"):
+        count, same = (
+            each.cached(Exact(version=1))(lambda name: runs(name)) for each in (cache, other)
+        )
+        assert [count("known") for _ in range(4)] + [same("new")] == [1] * 5
+        server.client().replicaof("127.0.0.1", start_redis().port)
+        assert [count("known"), same("new")] == [2, 2]

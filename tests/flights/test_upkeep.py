@@ -70,3 +70,12 @@ def test_purge_and_sweep_cost_the_same_among_200_000_other_keys_and_touch_none(s
     assert among_others == alone
     assert not any({"cmdstat_keys", "cmdstat_scan"} & set(used) for used in alone)
     assert client.eval("return #redis.call('KEYS', 'other:*')", 0) == 200_000
+
+
+@pytest.mark.deployment(workers=1, settings={"worker_max_tasks_per_child": 1})
+def test_a_prefork_child_that_exits_loses_no_hit(stage):
+    stage.release()
+    stage.stored("x")
+    for _ in range(3):
+        assert stage.call_directly.delay("x").get(timeout=30) == "x 1"
+    wait_until(lambda: stage.cache.stats("acme").hits == 3)

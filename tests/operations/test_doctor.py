@@ -36,7 +36,7 @@ def test_a_healthy_deployment_passes_once_beat_sweeps(deployment, tasks, command
         store = tasks.cache.store
         wait_until(lambda: store.server.call("EXISTS", store.keyspace.fleet + "sweep"), 60)
         output = command("doctor", "--timeout=3")
-    for check in ("server", "eviction", "sweep", "tenants", "embedder", "workers"):
+    for check in ("server", "caching", "eviction", "sweep", "tenants", "embedder", "workers"):
         assert f" {check} " in output
     assert "Fix" not in output
 
@@ -101,7 +101,31 @@ class TestServers:
 
     def test_a_full_server_is_a_problem(self, deployment, troubles):
         self.configure(deployment.cache_server, maxmemory="1mb")
-        assert "nothing more is stored" in troubles(1, timeout=0.1)["server"]
+        found = troubles(1, timeout=0.1)
+        assert "more than the cache can make up for" in found["server"]
+        assert "raise maxmemory" in found["caching"]
+
+    def test_a_trial_leaves_nothing(self, deployment, tasks, troubles):
+        assert "caching" not in troubles(1, timeout=0.1)
+        wait_until(
+            lambda: all(b"{fleet}" in key for key in deployment.cache_server.client().scan_iter())
+        )
+        assert not list(tasks.cache.store.namespaces())
+
+    @pytest.mark.parametrize("denied", ["-zmscore", "-evalsha"])
+    def test_a_command_that_scripts_may_not_use_is_named(self, deployment, troubles, denied):
+        deployment.cache_server.client().execute_command("ACL", "SETUSER", "default", denied)
+        found = troubles(1, timeout=0.1)["caching"]
+        assert "A store fails" in found
+        assert "ACL rule" in found
+
+    def test_a_server_without_info_and_time_only_warns(self, deployment, troubles):
+        deployment.cache_server.client().execute_command(
+            "ACL", "SETUSER", "default", "-info", "-time"
+        )
+        found = troubles(1, timeout=0.1)
+        assert found.keys() == {"server", "workers"}
+        assert "cannot see it fill up" in found["server"]
 
     def test_an_old_server_is_a_problem(self, troubles, monkeypatch):
         monkeypatch.setattr(checkups, "_OLDEST_REDIS", 99)

@@ -7,9 +7,10 @@ from itertools import combinations
 from typing import Any, Literal, NamedTuple
 
 from kombu.exceptions import OperationalError
-from redis import RedisCluster
+from redis import RedisCluster, ResponseError
 
 from cache_middleware.admin import details, formats, savings
+from cache_middleware.admin.commands.trial import try_out
 from cache_middleware.celery.addresses import backend_address, broker_address
 from cache_middleware.celery.cache import TaskCache
 from cache_middleware.celery.startup import checked_pipelines
@@ -22,9 +23,9 @@ from cache_middleware.store import activity
 from cache_middleware.store.reports import Report
 from cache_middleware.store.server import Server
 from cache_middleware.store.statistics import read_tenants
+from cache_middleware.store.status import FULL_SHARE
 
 _OLDEST_REDIS = 7
-_FULL = 0.75  # of maxmemory, as in lua/quota.lua
 _NAMES_SHOWN = 5
 # Reasons that were asked for, or that have a check of their own.
 _UNREMARKABLE = ("bypass", "disabled", "no_tenant")
@@ -48,6 +49,7 @@ def examine(cache: TaskCache, timeout: float) -> Iterator[Finding]:
     checks: dict[str, Callable[[], Iterator[Finding]]] = {
         "tasks": partial(_tasks, cache, pipelines),
         "server": partial(_server, cache),
+        "caching": partial(_caching, cache),
         "eviction": partial(_eviction, cache),
         "encryption": partial(_encryption, cache),
         "sweep": partial(_sweep, cache),
@@ -64,7 +66,9 @@ def examine(cache: TaskCache, timeout: float) -> Iterator[Finding]:
                 fix = "start the server, or correct task_cache_url and the user's permissions"
                 yield Finding(name, "problem", f"It does not answer ({error})", fix)
             else:
-                yield Finding(name, "warning", "Not fully checked, since Redis does not answer")
+                yield Finding(
+                    name, "warning", "Not fully checked, since Redis does not answer or refuses"
+                )
 
 
 def _tasks(cache: TaskCache, pipelines: list[Pipeline]) -> Iterator[Finding]:
@@ -81,8 +85,14 @@ def _tasks(cache: TaskCache, pipelines: list[Pipeline]) -> Iterator[Finding]:
 
 def _server(cache: TaskCache) -> Iterator[Finding]:
     for node in _nodes(cache.store.server):
+        if not {"redis_version", "used_memory", "maxmemory"} <= node.keys():
+            detail = "INFO does not tell its version and memory, so the cache cannot see it fill up"
+            yield Finding(
+                "server", "warning", detail, "keep task_cache_max_total_bytes well below its size"
+            )
+            continue
         valkey, redis = node.get("valkey_version"), str(node["redis_version"])
-        used, most = node["used_memory"], node.get("maxmemory", 0)
+        used, most = node["used_memory"], node["maxmemory"]
         detail = f"{f'Valkey {valkey}' if valkey else f'Redis {redis}'}, using {formats.size(used)}"
         detail += f" of {formats.size(most)}" if most else ""
         if int(redis.partition(".")[0]) < _OLDEST_REDIS:
@@ -90,11 +100,24 @@ def _server(cache: TaskCache) -> Iterator[Finding]:
         elif node.get("role") == "slave":
             fix = "point task_cache_url at the primary, or at its Sentinels"
             yield Finding("server", "problem", f"{detail}, is a replica", fix)
-        elif most and used > _FULL * most:
+        elif most and used > FULL_SHARE * most:
             fix = "raise maxmemory, or lower task_cache_max_total_bytes"
-            yield Finding("server", "problem", f"{detail}, so nothing more is stored", fix)
+            yield Finding(
+                "server",
+                "problem",
+                f"{detail}, more than the cache can make up for by evicting",
+                fix,
+            )
         else:
             yield Finding("server", "ok", detail)
+
+
+def _caching(cache: TaskCache) -> Iterator[Finding]:
+    cache.store.server.call("PING", ignore_breaker=True)  # an outage is another check's to report
+    if failure := try_out(cache.store):
+        yield Finding("caching", "problem", f"{failure.step} fails ({failure.cause})", failure.fix)
+    else:
+        yield Finding("caching", "ok", "A store, a hit and an invalidation work")
 
 
 def _eviction(cache: TaskCache) -> Iterator[Finding]:
@@ -111,7 +134,7 @@ def _eviction(cache: TaskCache) -> Iterator[Finding]:
         fix = "run `CONFIG SET maxmemory-policy noeviction` on it, and keep that in its config"
         yield Finding("eviction", "problem", detail, fix)
     if not risks:
-        policies = {node["maxmemory_policy"] for node in _nodes(cache.store.server)}
+        policies = {node.get("maxmemory_policy", "unknown") for node in _nodes(cache.store.server)}
         detail = f"The cache server's policy is {_some(policies)}, and no task can be evicted"
         yield Finding("eviction", "ok", detail)
 
@@ -226,15 +249,20 @@ def _fault(
 
 
 def _nodes(server: Server) -> list[dict[str, Any]]:
-    """INFO of each primary. Managed servers forbid CONFIG."""
+    """INFO of each primary. Hosted servers forbid CONFIG, and may leave fields out or refuse."""
     with server.client() as client:
-        if isinstance(client, RedisCluster):
-            return [client.get_redis_connection(node).info() for node in client.get_primaries()]
-        return [client.info()]
+        try:
+            if isinstance(client, RedisCluster):
+                return [client.get_redis_connection(node).info() for node in client.get_primaries()]
+            return [client.info()]
+        except ResponseError:
+            return [{}]
 
 
 def _evicts(node: dict[str, Any]) -> bool:
-    return bool(node.get("maxmemory")) and node["maxmemory_policy"] != "noeviction"
+    return (
+        bool(node.get("maxmemory")) and node.get("maxmemory_policy", "noeviction") != "noeviction"
+    )
 
 
 def _some(names: set[str]) -> str:

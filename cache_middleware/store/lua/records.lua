@@ -21,9 +21,13 @@ end
 
 -- Ends every record that exists now.
 local function raise_valid_from()
-  if not tonumber(call('HGET', catalog, 'floor')) then call('UNLINK', catalog) end  -- junk, if anything
+  if tonumber(call('HGET', catalog, 'floor')) then
+    call('HSET', catalog, 'due', digits(now))
+  else
+    call('UNLINK', catalog)  -- junk, if anything
+  end
   valid_from, valid_from_is_known = next_serial(), true
-  call('HSET', catalog, 'floor', digits(valid_from), 'server', server_id(), 'due', digits(now))
+  call('HSET', catalog, 'floor', digits(valid_from), 'server', server_id())
   must_report = true
   keep_catalog(now + LAPSE_GRACE)
 end

@@ -1,2 +1,3 @@
 -- Does nothing. Its source holds SERVER_ID, so after a restart or a failover EVALSHA fails.
+-- A replica refuses it too.
 -- KEYS[1]: any key of the tenant, which leads to its shard.  Reply: nothing.
