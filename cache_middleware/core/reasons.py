@@ -3,8 +3,8 @@
 from cache_middleware.core.errors import warn_once
 
 REASONS = {
-    "no_tenant": "the call has no tenant. Make it inside `with tenant(name)`, or set "
-    "task_cache_default_tenant",
+    "no_tenant": "the call has no tenant, or its message names one that cannot be read. Make it "
+    "inside `with tenant(name)`, or set task_cache_default_tenant",
     "bad_argument": "an argument cannot be part of a key. Pass plain data, name the argument in "
     "`ignore`, or call register_type",
     "bad_signature": "its arguments do not fit its function, as when a decorator or `__call__` "
