@@ -4,6 +4,7 @@ import os
 import signal
 import time
 
+import celery
 import pytest
 from billiard.exceptions import SoftTimeLimitExceeded, TimeLimitExceeded, WorkerLostError
 
@@ -112,7 +113,8 @@ def test_a_body_that_ends_its_own_call_leaves_its_followers_to_run(stage, way, e
     stage.release()
 
     assert set(values(followers)) <= {f"x {run}" for run in range(2, runs + 1)}
-    stage.await_state(leader, state)
+    if state != "FAILURE" or celery.VERSION >= (5, 7):  # older Celery stores no state for these
+        stage.await_state(leader, state)
     assert len(stage.runs("x")) == runs
 
 
