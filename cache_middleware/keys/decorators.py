@@ -7,6 +7,8 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from cache_middleware.keys.forwarding import may_guard
+
 _HARMLESS = (
     *("celery.", "cache_middleware.", "functools.", "asgiref.sync."),
     # Retries.
@@ -67,13 +69,17 @@ def _wrapped_by(wrapper: Any) -> Any:
         held = getattr(wrapper, "__dict__", {}).values()
         return next(filter(_is_function, held), None)
     scope = wrapper.__code__.co_qualname.rpartition(".")[0]
-    candidates = [each for _, each in closure_of(wrapper) if _is_function(each)]
-    for each in candidates:
+    candidates = {name: each for name, each in closure_of(wrapper) if _is_function(each)}
+    for each in candidates.values():
         if each is not wrapper and _was_replaced(each):
             return each
-    # One that was handed a function, and is not itself under an @, is a decorator's work.
-    handed = (each for each in candidates if _qualname(each).rpartition(".")[0] != scope)
-    return None if _has_decorator(wrapper) else next(handed, None)
+    if _has_decorator(wrapper):  # it is the function that its author has decorated
+        return None
+    for name, each in candidates.items():
+        is_handed = _qualname(each).rpartition(".")[0] != scope
+        if is_handed and (_has_decorator(each) or may_guard(wrapper, name)):
+            return each
+    return None
 
 
 def closure_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
@@ -107,7 +113,9 @@ def _was_replaced(function: Any) -> bool:
     return _has_decorator(function) and function.__globals__.get(function.__name__) is not function
 
 
-def _has_decorator(function: FunctionType) -> bool:
+def _has_decorator(function: Any) -> bool:
+    if type(function) is not FunctionType:
+        return False
     code = function.__code__
     line = linecache.getline(code.co_filename, code.co_firstlineno, function.__globals__)
     return line.lstrip().startswith("@")

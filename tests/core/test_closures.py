@@ -12,6 +12,7 @@ import pytest
 import redis
 import tenacity
 import wrapt
+from celery import Task
 
 from cache_middleware import Exact
 from cache_middleware.keys.decorators import unknown_decorators
@@ -218,6 +219,72 @@ def test_a_task_that_holds_helpers_has_no_decorator(app):
         return local(), given(*args), task
 
     assert unknown_decorators(task.run) == unknown_decorators(Agent("a").ask) == []
+
+
+def prompting(model):
+    def ask(question, style="brief"):
+        prompt = f"{style}: {question.strip()}"
+        return model(prompt) if question else None
+
+    return ask
+
+
+def checking(function):
+    def checked(user):
+        plain(user)
+        return function(user)
+
+    return checked
+
+
+def injecting(function):
+    def checked(token):
+        if not (user := plain(token)):
+            raise PermissionError
+        return function(user)
+
+    return checked
+
+
+@pytest.mark.parametrize(
+    "factory",
+    [
+        prompting,
+        lambda model: lambda: model("hello"),
+        lambda model: lambda text: model(text.lower()),
+        lambda model: lambda text: model(text, limit=5).strip(),
+    ],
+)
+def test_a_function_that_only_uses_one_that_it_was_handed_is_no_decorator(factory):
+    assert unknown_decorators(factory(plain)) == []
+    assert code_version([factory(plain)]) != code_version([factory(closure)])
+
+
+@pytest.mark.parametrize(
+    "factory",
+    [
+        checking,
+        injecting,
+        lambda function: lambda user: signed_in and function(user),
+        lambda function: lambda user: plain(function(user)),
+        lambda function: lambda user: plain(function, user),
+        lambda function: lambda: function(plain("who")),
+        eval("lambda function: lambda user: function(user)"),
+    ],
+)
+def test_one_that_may_check_the_call_is_a_decorator_even_without_wraps(factory):
+    assert len(unknown_decorators(factory(plain))) == 1
+
+
+def test_taking_a_version_leaves_the_bases_of_a_task_unbound():
+    class Base(Task):
+        """Reading `app` would bind it, and with it every task that is made from it later."""
+
+    bound = []
+    Base.on_bound = classmethod(lambda cls, app: bound.append(cls))
+    base = type("Task", (Base,), {"__module__": "celery.app.base"})
+    code_version([plain, type("made", (base,), {"app": None, "model": "a"})])
+    assert not bound
 
 
 def only_for_ann(function):
