@@ -68,8 +68,9 @@ def stamp_message(headers: dict[str, Any], **_: Any) -> None:
     while outermost and outermost.outer:
         outermost = outermost.outer
     if isinstance(outermost, Readings) and not headers.get("retries"):
-        request: Context = internals.current_request()
-        ends_a_chord = run is outermost and request.chord and request.group
+        # Celery sends the next step outside the body. A body's own thread has no request.
+        request = internals.current_request() if run is outermost else Context()
+        ends_a_chord = request.chord and request.group
         headers[SOURCES] = outermost.packed(*[request.group] if ends_a_chord else [])
 
 

@@ -6,25 +6,36 @@ hook for that, so this replaces the function in its wrapper's closure.
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from inspect import BoundArguments, Signature
 from types import CellType, FunctionType
 from typing import Any
 
 from cache_middleware.core.classes import is_model
 from cache_middleware.engine.plan import Plan
+from cache_middleware.engine.writes import Writes
 from cache_middleware.keys.binding import Arguments
 from cache_middleware.keys.decorators import peel
 from cache_middleware.store.runs import running
 
 
 def show_models_to_options(plan: Plan) -> None:
-    for wrapper, _ in peel(plan.function)[0]:
+    for wrapper, at in _pydantic_wrappers(plan.function):
+        plan.as_body_sees = _validator(wrapper, at, plan.parameters.signature)
+        wrapper.__closure__[at].cell_contents = _noting_model(wrapper.__wrapped__, plan.task)
+
+
+def show_models_to_templates(writes: Writes, function: Callable[..., Any]) -> None:
+    for wrapper, at in _pydantic_wrappers(function):
+        writes.as_body_sees = _validator(wrapper, at, writes.parameters.signature)
+
+
+def _pydantic_wrappers(function: Callable[..., Any]) -> Iterator[tuple[Any, int]]:
+    """Each with the place of the task's function in its closure."""
+    for wrapper, _ in peel(function)[0]:
         code = getattr(wrapper, "__code__", None)
         if code and code.co_qualname == "pydantic_wrapper.<locals>.wrapper":
-            at = code.co_freevars.index("task_fun")
-            plan.as_body_sees = _validator(wrapper, at, plan.parameters.signature)
-            wrapper.__closure__[at].cell_contents = _noting_model(wrapper.__wrapped__, plan.task)
+            yield wrapper, code.co_freevars.index("task_fun")
 
 
 def _validator(wrapper: Any, at: int, callers: Signature) -> Callable[[Arguments], Arguments]:

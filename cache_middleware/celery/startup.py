@@ -21,6 +21,7 @@ from cache_middleware.core.errors import CacheUnavailableError, ConfigurationErr
 from cache_middleware.core.policy import SingleFlight
 from cache_middleware.engine.pipeline import Pipeline
 from cache_middleware.store.store import flush_all_hits
+from cache_middleware.store.threads import follow_threads
 
 if TYPE_CHECKING:
     from cache_middleware.celery.cache import TaskCache
@@ -30,6 +31,7 @@ caches: "WeakSet[TaskCache]" = WeakSet()
 
 def install(cache: "TaskCache") -> None:
     caches.add(cache)
+    follow_threads()
     connect()
 
 

@@ -19,13 +19,13 @@ from cache_middleware.celery.callers import DirectCaller, EagerCaller, QueuedCal
 from cache_middleware.celery.dependencies import UNKNOWN
 from cache_middleware.celery.headers import errback_context
 from cache_middleware.celery.messages import keeping_messages
-from cache_middleware.celery.pydantic_tasks import show_models_to_options
+from cache_middleware.celery.pydantic_tasks import show_models_to_options, show_models_to_templates
 from cache_middleware.celery.shortcuts import HARMLESS_OPTIONS, Shortcuts, as_received
 from cache_middleware.celery.versions import WorkersVersion
 from cache_middleware.core import context
 from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.core.lazy import cached_property
-from cache_middleware.core.outcomes import Outcome
+from cache_middleware.core.outcomes import Outcome, Uncached
 from cache_middleware.core.policy import SingleFlight
 from cache_middleware.engine.batches import pipeline_for
 from cache_middleware.engine.callers import Call, Caller
@@ -78,6 +78,8 @@ class CachedTask(Task):  # type: ignore[misc]
         *more: Any,
         **options: Any,
     ) -> AsyncResult:
+        if self.invalidates and (sender := running.get()) and sender.task != self.name:
+            sender.refuse_storing(Uncached("wrote", self.name))  # a hit would send nothing
         publish = partial(super().apply_async, args, kwargs, *more, **options)
         is_plain = self.cache is not None and not more and options.keys() <= HARMLESS_OPTIONS
         if is_plain and self.cache_shortcuts and not self.app.conf.task_always_eager:
@@ -172,7 +174,9 @@ class CachedTask(Task):  # type: ignore[misc]
     @cached_property
     def cache_writes(self) -> Writes:
         """Raises ConfigurationError."""
-        return Writes(self.name, self.invalidates, self.run, self.app.task_cache)
+        writes = Writes(self.name, self.invalidates, self.run, self.app.task_cache)
+        show_models_to_templates(writes, self.run)
+        return writes
 
     @cached_property
     def cache_arrivals(self) -> Arrivals:

@@ -4,7 +4,8 @@ from cache_middleware.core.errors import warn_once
 
 REASONS = {
     "no_tenant": "the call has no tenant, or its message names one that cannot be read. Make it "
-    "inside `with tenant(name)`, or set task_cache_default_tenant",
+    "inside `with tenant(name)`, or set task_cache_default_tenant. A thread needs a copy of its "
+    "starter's context",
     "bad_argument": "an argument cannot be part of a key. Pass plain data, name the argument in "
     "`ignore`, or call register_type",
     "bad_signature": "its arguments do not fit its function, as when a decorator or `__call__` "
@@ -18,6 +19,8 @@ REASONS = {
     "dependency": "its result was made from a cached call that left no fresh entry to depend on. "
     "Store that call too, with `tags` in place of `vary`",
     "wrote": "it called a write, which a hit would skip. Make the write outside the cached call",
+    "cancelled": "it was cancelled and went on, so its result may be partial. Let CancelledError "
+    "through",
     "cut_off": "the provider cut its reply off or filtered it. Allow the model more tokens",
     "bad_reply": "the provider's reply broke off, held an error or did not fit its schema. The "
     "next call asks again",

@@ -71,7 +71,7 @@ def own_audience(host: Host, call: Call) -> Audience:
 
 def is_quick_to_admit(plan: Plan, call: Call) -> bool:
     """Whether an event loop can afford `admit`: no version to compute, and small plain data."""
-    if "version" not in vars(plan) or plan.policy.vary or plan.policy.key:
+    if "version" not in vars(plan) or plan.receiver or plan.policy.vary or plan.policy.key:
         return False
     parts: list[Any] = [*call.args, *call.kwargs.values()]
     characters = 0

@@ -10,7 +10,7 @@ from cache_middleware.core.policy import Seconds, SingleFlight
 from cache_middleware.core.reasons import REASONS
 from cache_middleware.engine import tracing
 from cache_middleware.engine.callers import Caller
-from cache_middleware.engine.functions import Cached, awaitable, cache_function
+from cache_middleware.engine.functions import Cached, awaitable, cache_function, name_for
 from cache_middleware.engine.results import Observer
 from cache_middleware.engine.settings import SHORTEST_LEASE, Settings
 from cache_middleware.engine.writes import Writes
@@ -22,6 +22,7 @@ from cache_middleware.store.encryption import Keys, cipher_for
 from cache_middleware.store.keyspace import Namespace, tag_id
 from cache_middleware.store.statistics import Stats, read_stats
 from cache_middleware.store.store import Limits, Store
+from cache_middleware.store.threads import follow_threads
 
 if TYPE_CHECKING:
     from cache_middleware.prompt import Usage
@@ -58,6 +59,7 @@ class Cache:
         encryption_keys: Keys = None,
         redis_options: Mapping[str, Any] | None = None,
     ) -> None:
+        follow_threads()
         self.observers: list[Observer] = [tracing.observe]
         if default_tenant is not None:
             default_tenant = checks.text("default_tenant", default_tenant)
@@ -94,9 +96,7 @@ class Cache:
 
     def invalidates(self, *tags: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
         """Decorate a function that writes. These tags are dropped when it returns or raises."""
-        return lambda function: Writes(function.__qualname__, tags, function, self).decorate(
-            function
-        )
+        return lambda function: Writes(name_for(function), tags, function, self).decorate(function)
 
     def invalidate_tag(self, tag: str, *, scope: Literal["tenant", "global"] = "tenant") -> int:
         """Drop the entries with this tag, and return the count.

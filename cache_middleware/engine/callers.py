@@ -1,5 +1,6 @@
 """Whoever makes a call: what it may do, how it waits, and what its errors mean to others."""
 
+from asyncio import CancelledError
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -39,7 +40,10 @@ class Caller:
         """What followers do if a run ended as it did for this call alone. See `leases.Kind`."""
         link, seen = error, set()
         while link is not None and id(link) not in seen:
-            if is_interruption(link):  # a time limit would strike each successor in turn
+            # A timeout inside the body begins as a cancellation, but is an ordinary error.
+            is_timeout = link is not error and isinstance(link, CancelledError)
+            if is_interruption(link) and not is_timeout:
+                # A time limit would strike each successor in turn.
                 return "rerun" if isinstance(link, Exception) else "abandoned"
             seen.add(id(link))
             link = link.__cause__ or link.__context__

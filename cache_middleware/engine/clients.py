@@ -236,5 +236,4 @@ class _StreamFetch:
 def _keep_to_itself() -> None:
     """Neither store the running call's reply nor share it: its followers ask for themselves."""
     if run := running.get():
-        run.refuse_storing(_UNUSABLE)
-        run.is_shareable = False
+        run.refuse_sharing(_UNUSABLE)

@@ -15,8 +15,10 @@ from typing import Any, Protocol, TypeVar
 
 from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.core.forks import restart_after_fork
+from cache_middleware.core.outcomes import Uncached
 from cache_middleware.engine.turns import resume_in_turn, take_turn
 from cache_middleware.store.flights import Flight
+from cache_middleware.store.runs import running
 from cache_middleware.store.store import Request, Store
 from cache_middleware.store.watcher import watcher
 
@@ -144,12 +146,18 @@ class AsyncioDriver:
             timer.cancel()
 
     async def run(self, body: Callable[[], Awaitable[Any]]) -> Ran:
+        task = asyncio.current_task()
+        assert task
+        cancellations = task.cancelling()
         try:
-            return await body(), None
+            ran: Ran = await body(), None
         except GeneratorExit:  # nothing more may be awaited
             raise
         except BaseException as error:
-            return None, error
+            ran = None, error
+        if task.cancelling() > cancellations and (run := running.get()):
+            run.refuse_sharing(Uncached("cancelled"))
+        return ran
 
     def start(self, steps: Coroutine[Any, Any, Any]) -> None:
         task = asyncio.get_running_loop().create_task(steps)

@@ -42,14 +42,16 @@ def decide(
     except (OptionError, EncodingError) as problem:
         return Decision(_NOTHING_TO_SHARE, Uncached("bad_option", str(problem)))
 
-    veto = _veto(run, own, value) if ending.ttl else None
-    if not (run.is_shareable and all(map(own.may_see, run.audiences))):
+    audiences = [*run.audiences]  # a thread or task that the body has left may still add some
+    is_foreign = not all(map(own.may_see, audiences))
+    veto = _veto(run, is_foreign, value) if ending.ttl else None
+    if is_foreign or not run.is_shareable:
         return Decision(_NOTHING_TO_SHARE, veto)
     sources = [*filter(None, [admitted.marker]), *run.sources]
     ending = ending._replace(
         ttl=0 if veto else ending.ttl, credits=run.credits, sources=sources, late_tags=[*run.tags]
     )
-    if all(map(admitted.audience.may_see, run.audiences)):
+    if all(map(admitted.audience.may_see, audiences)):
         return Decision(ending, veto)
     if not ending.ttl:
         return Decision(_NOTHING_TO_SHARE, veto)
@@ -68,7 +70,7 @@ def _for_error(plan: Plan, caller: Caller, error: BaseException) -> Ending:
     return Ending(error, "error" if ttl or caller.can_retry else "direct_error", ttl)
 
 
-def _veto(run: Run, own: Audience, value: Any) -> Uncached | None:
-    if not all(map(own.may_see, run.audiences)):
+def _veto(run: Run, is_foreign: bool, value: Any) -> Uncached | None:
+    if is_foreign:
         return Uncached("dependency", "a call of another tenant or user")
     return run.veto or (Uncached("cut_off") if is_cut_off(value) else None)

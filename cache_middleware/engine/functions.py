@@ -15,6 +15,7 @@ from cache_middleware.engine.invalidating import invalidate
 from cache_middleware.engine.pipeline import PipelineHost
 from cache_middleware.engine.plan import Plan
 from cache_middleware.keys.arrivals import django_locale
+from cache_middleware.keys.decorators import without_harmless
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -61,9 +62,15 @@ def cache_function(
     if isinstance(function, classmethod | staticmethod):
         return type(function)(cache_function(function.__func__, policy, host, new_caller))
     receiver = _receiver_of(function)
-    name = f"{function.__module__}.{getattr(function, '__qualname__', type(function).__qualname__)}"
+    name = name_for(function)
     plan = Plan(
-        name, policy, function, receiver=receiver, ignore_env=lambda: host.settings.ignore_env
+        name,
+        policy,
+        function,
+        receiver=receiver,
+        shares_name="<" in name
+        or not isinstance(inspect.unwrap(function, stop=inspect.ismethod), FunctionType),
+        ignore_env=lambda: host.settings.ignore_env,
     )
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         plan.refuse("a generator cannot be cached: return a list")
@@ -85,9 +92,9 @@ def cache_function(
     def explain_call(*args: Any, **kwargs: Any) -> Explanation:
         return explain(pipeline, call_of(args, kwargs))
 
-    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
-        inspect.unwrap(function)
-    )
+    # An unknown wrapper may run the coroutine itself, and return its value.
+    kinds = function, without_harmless(function), type(function).__call__
+    is_async = any(map(inspect.iscoroutinefunction, kinds))
     cached = functools.wraps(function)(acall if is_async else call)
     vars(cached).update(
         cache_pipeline=pipeline,
@@ -97,6 +104,12 @@ def cache_function(
         aexplain=awaitable(explain_call),
     )
     return _Method(cached) if receiver else cached
+
+
+def name_for(function: Callable[..., Any]) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return f"{function.__module__}.{getattr(function, '__qualname__', type(function).__qualname__)}"
 
 
 def awaitable(function: Callable[P, S]) -> Callable[P, Coroutine[Any, Any, S]]:

@@ -117,8 +117,11 @@ class Leader:
         return Result(outcome, value, error, uncached, key, dependency, emitted=stream)
 
     def _store_privately(self, marker: Source, ending: Ending) -> tuple[Admitted, Ended]:
+        again = admit(self._plan, self._host, self._call)
         admitted = admit(self._plan, self._host, self._call, marker)
-        if isinstance(admitted, Uncached):
+        # A body that has changed its arguments would be stored as another call.
+        is_same_call = isinstance(again, Admitted) and again.key == self._admitted.key
+        if isinstance(admitted, Uncached) or not is_same_call:
             return self._admitted, Ended()
         return admitted, put(self._host.store, admitted.key, ending)
 

@@ -75,6 +75,8 @@ class Pipeline:
             for report in reports:
                 if report:
                     report(result)
+            if result is None and (reader := running.get()):
+                reader.refuse_storing(Uncached("dependency", f"{self.plan.task} was interrupted"))
         if result.dependency and (reader := running.get()):
             reader.read(result.dependency)
         return result

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
 
 from cache_middleware.core.errors import CacheError, ConfigurationError, is_interruption
 from cache_middleware.core.lazy import cached_property
@@ -25,7 +26,8 @@ class OptionError(CacheError):
 class Plan:
     """`function` is what the arguments are passed to; `owner` is a class-based task's class.
 
-    `receiver` names the parameter of a method that takes its object.
+    `receiver` names the parameter of a method that takes its object. `shares_name` says that other
+    functions may be cached under the same name, as a factory's are.
     """
 
     def __init__(
@@ -36,10 +38,12 @@ class Plan:
         owner: type | None = None,
         *,
         receiver: str | None = None,
+        shares_name: bool = False,
         ignore_env: Callable[[], Collection[str]] = tuple,
     ) -> None:
         self.task, self.function, self.receiver = task, function, receiver
-        self._owner, self._ignore_env = owner, ignore_env
+        self._owner, self._ignore_env, self._shares_name = owner, ignore_env, shares_name
+        self._class_versions: WeakKeyDictionary[type, str] = WeakKeyDictionary()
         if not isinstance(policy, SingleFlight):
             self.refuse(f"cache= takes SingleFlight(), Exact() or Semantic(...), not {policy!r}")
         self.policy = policy
@@ -70,7 +74,8 @@ class Plan:
         freshness = [policy.stale_while_refresh, policy.stale_if_error, errors, policy.each]
         rest = self.parameters.defaults, rules, *freshness * any(freshness)
         if policy.version is not None:
-            return Version(version := short_digest(policy.version, *rest), version, {})
+            held = [self._version_of(self.function)] if self._shares_name else []
+            return Version(version := short_digest(policy.version, *rest, *held), version, {})
         options = filter(callable, [policy.cache_if, policy.ttl, policy.key, policy.vary])
         parts: list[Any] = [self.function, self._owner, *options]
         found = code_version(parts, self._ignore_env())
@@ -107,6 +112,11 @@ class Plan:
     def variant(self, passed: Arguments, arrivals: Arrivals, version: str | None = None) -> str:
         """Tells apart the entries of one call. Raises EncodingError or OptionError."""
         variant = version or self.version
+        if self.receiver:  # a subclass may override what the method uses, in a module of its own
+            cls = _class_of(passed[self.receiver])
+            if cls not in self._class_versions:
+                self._class_versions[cls] = self._version_of(cls)
+            variant = short_digest(variant, self._class_versions[cls])
         if self.policy.vary:
             variant = short_digest(variant, self._call_option("vary", passed))
         return with_arrivals(variant, arrivals) if arrivals else variant
@@ -121,6 +131,10 @@ class Plan:
 
     def refuse(self, problem: str) -> NoReturn:
         raise ConfigurationError(f"task {self.task}: {problem}")
+
+    def _version_of(self, part: Callable[..., Any]) -> str:
+        is_fixed = self.policy.version is not None
+        return code_version([part], self._ignore_env(), only_held=is_fixed).digest
 
     @property
     def _replaces_receiver(self) -> bool:
@@ -190,9 +204,15 @@ def guarded(option: str, function: Callable[..., Any], /, *args: Any, **kwargs: 
         raise OptionError(f"{option} raised {type(error).__name__}") from None
 
 
+def _class_of(receiver: object) -> type:
+    return receiver if isinstance(receiver, type) else type(receiver)
+
+
 def _state_of(receiver: object) -> Any:
     """A method sees its object's class and attributes, unless the object keeps state elsewhere."""
-    cls = type(receiver)
+    cls: Any = _class_of(receiver)
+    if isinstance(receiver, type):
+        return [cls.__module__, cls.__qualname__]
     has_only_attributes = cls.__new__ is object.__new__ and not any(
         vars(base).get("__slots__") for base in cls.__mro__
     )

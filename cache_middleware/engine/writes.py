@@ -3,16 +3,22 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
 from cache_middleware.core import checks
-from cache_middleware.core.errors import ConfigurationError, logger, warn_once
+from cache_middleware.core.errors import (
+    CacheUnavailableError,
+    ConfigurationError,
+    logger,
+    warn_once,
+)
 from cache_middleware.core.outcomes import Uncached
 from cache_middleware.engine.drivers import ASYNCIO
 from cache_middleware.engine.pipeline import PipelineHost
 from cache_middleware.engine.plan import guarded
-from cache_middleware.keys.binding import Parameters
+from cache_middleware.keys.binding import Arguments, Parameters
 from cache_middleware.keys.signatures import signature_of
 from cache_middleware.keys.templates import check_templates
 from cache_middleware.store import upkeep
@@ -25,6 +31,9 @@ class WritesHost(PipelineHost, Protocol):
     def invalidate_later(self, namespaces: Sequence[str], tags: Sequence[str]) -> None:
         """Keep an invalidation where it outlives this process, if there is such a place."""
 
+    def check_prefix(self) -> None:
+        """Raises ConfigurationError if the entries to be dropped lie under another prefix."""
+
 
 class Writes:
     """The tags of one task or function."""
@@ -33,10 +42,14 @@ class Writes:
         self, task: str, templates: object, function: Callable[..., Any], host: WritesHost
     ) -> None:
         self._task, self._host = task, host
-        self._parameters = Parameters(signature_of(function), (), sort_keys=False)
+        self.parameters = Parameters(signature_of(function), (), sort_keys=False)
+        self.as_body_sees: Callable[[Arguments], Arguments] = dict  # as in `Plan`
         try:
+            body = inspect.unwrap(function)
+            if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
+                raise ConfigurationError("invalidates cannot tell when a generator has written")
             self._templates = checks.strings("invalidates", templates)
-            check_templates("invalidates", self._templates, self._parameters.named)
+            check_templates("invalidates", self._templates, self.parameters.named)
         except ConfigurationError as error:
             raise ConfigurationError(f"task {task}: {error}") from None
 
@@ -45,11 +58,15 @@ class Writes:
 
         def write(*args: Any, **kwargs: Any) -> Any:
             drop = self._prepare(args, kwargs, caller)
+            value = None
             try:
-                return body(*args, **kwargs)
+                value = body(*args, **kwargs)
             finally:
-                _on_commit(drop)
-                drop()
+                if not inspect.iscoroutine(value):
+                    _on_commit(drop)
+                    drop()
+            # Under a plain wrapper, an `async def` has not written yet.
+            return _drop_after(lambda: value, drop) if inspect.iscoroutine(value) else value
 
         return write
 
@@ -58,19 +75,19 @@ class Writes:
             return self.around(function, running.get())(*args, **kwargs)
 
         async def awrite(*args: Any, **kwargs: Any) -> Any:
-            drop = self._prepare(args, kwargs, running.get())
-            try:
-                return await function(*args, **kwargs)
-            finally:
-                await ASYNCIO.work(drop)
+            drop = await ASYNCIO.work(self._prepare, args, kwargs, running.get())
+            return await _drop_after(functools.partial(function, *args, **kwargs), drop)
 
         return functools.wraps(function)(awrite if inspect.iscoroutinefunction(function) else write)
 
     def _prepare(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], caller: Run | None
     ) -> Callable[[], None]:
-        """Before the body, so that a call whose tags cannot be named writes nothing."""
-        arguments = self._parameters.with_defaults(self._parameters.bind(args, kwargs))
+        """Before the body, so that a call whose tags cannot be named or reached writes nothing."""
+        passed = self.as_body_sees(self.parameters.bind(args, kwargs))
+        arguments = self.parameters.with_defaults(passed)
+        with suppress(CacheUnavailableError):  # an outage must not stop a write
+            self._host.check_prefix()
         names = [guarded("invalidates", each.format_map, arguments) for each in self._templates]
         if caller:  # a hit on its result would skip the write
             caller.refuse_storing(Uncached("wrote", self._task))
@@ -90,6 +107,13 @@ class Writes:
         if not store.owed.deliver((*namespaces, *tags), invalidate, wait=True):
             logger.error("%s has written, and its invalidation waits for the cache.", self._task)
             self._host.invalidate_later(namespaces, tags)
+
+
+async def _drop_after(write: Callable[[], Awaitable[Any]], drop: Callable[[], None]) -> Any:
+    try:
+        return await write()
+    finally:
+        await ASYNCIO.work(drop)
 
 
 def invalidate_tags(store: Store, namespaces: Sequence[str], tags: Sequence[str]) -> int:

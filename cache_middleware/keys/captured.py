@@ -47,7 +47,10 @@ class Captured:
     On the way it gathers the modules whose code they hold, and the code that has no file.
     """
 
-    def __init__(self, project: Project, root: Path, with_credentials: bool) -> None:
+    def __init__(
+        self, project: Project, root: Path, with_credentials: bool, with_code: bool = True
+    ) -> None:
+        self._with_code = with_code
         self.modules: set[Module] = set()
         self.unfiled: list[Summary] = []
         self.strings: list[str] = []
@@ -112,10 +115,12 @@ class Captured:
         if module := self._project.running(scope):
             self.modules.add(module)
             self._is_in_library = bool(module.releases)
-        else:
+        elif self._with_code:
             self.unfiled.append(summary)
             held += [(name, scope[name]) for name in sorted(summary.names & scope.keys())]
-        return [module_name(scope), summary.digest, self._items(held)]
+        is_named = not self._with_code and function.__code__.co_name != "<lambda>"
+        code = function.__code__.co_qualname if is_named else summary.digest
+        return [module_name(scope), code, self._items(held)]
 
     def _class(self, cls: type) -> Any:
         scope = getattr(sys.modules.get(cls.__module__), "__dict__", {"__name__": cls.__module__})
@@ -189,7 +194,7 @@ class Captured:
     def _unknown(self, value: Any) -> list[Any]:
         warn_once(
             f"A cached function holds a {type(value).__qualname__} that cannot be compared, so it "
-            "shares no entries with other processes. Make that a global, or set version=."
+            "shares no entries with other processes. Make that a global."
         )
         _kept_alive.append(value)
         return [THIS_PROCESS, id(value)]

@@ -32,15 +32,19 @@ class Version(NamedTuple):
 
 
 def code_version(
-    parts: Sequence[Callable[..., Any] | type], ignore_env: Collection[str] = ()
+    parts: Sequence[Callable[..., Any] | type],
+    ignore_env: Collection[str] = (),
+    *,
+    only_held: bool = False,
 ) -> Version:
     """`parts` are the task's function, then its class and the functions of its policy.
 
     `ignore_env` holds names of variables and settings, or patterns such as "CI_*".
+    `only_held` leaves out all but the parts' names and what they hold.
     """
     try:
         with _process.lock:
-            code, settings = _process.read(parts, ignore_env)
+            code, settings = _process.read(parts, ignore_env, only_held)
     except Exception as error:
         if is_interruption(error):
             raise
@@ -144,14 +148,18 @@ class _Process:
     def start_anew(self) -> None:
         self.lock = threading.RLock()
 
-    def read(self, parts: Sequence[Any], ignored: Collection[str]) -> tuple[str, dict[str, str]]:
+    def read(
+        self, parts: Sequence[Any], ignored: Collection[str], only_held: bool
+    ) -> tuple[str, dict[str, str]]:
         if self._project.is_outdated():
             self._project, self._reaches = Project(), {}
         home = self._project.running(getattr(peel(parts[0])[1], "__globals__", {}))
         root = home.root if home else Path.cwd()
         own = home.top if home and home.top not in _NEVER_OWN else None
-        captured = Captured(self._project, root, with_credentials=True)
+        captured = Captured(self._project, root, with_credentials=True, with_code=not only_held)
         held = [*map(captured.describe, parts)]
+        if only_held:
+            return short_digest(held), {}
         roots = frozenset(captured.modules)
         key = root, roots, own, *(summary.digest for summary in captured.unfiled)
         if key not in self._reaches:

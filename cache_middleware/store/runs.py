@@ -84,11 +84,13 @@ class Run:
     def __exit__(self, *_: object) -> None:
         running.reset(self._token)
         if self._open_streams:
-            self.read(Dependency(Audience(), veto=_UNFINISHED, is_shareable=False))
+            self.refuse_sharing(_UNFINISHED)
         if self._mode:
             self._mode.__exit__(None, None, None)
         if self._is_cached and self.credits and self.outer and self.outer.credits is not None:
             self.outer.credits.update(self.credits)
+        if self._is_cached or self.credits is None:  # or runs that start each other would pile up
+            self.outer = None
 
     def read(self, dependency: Dependency) -> None:
         self.last = dependency.sources[-1] if dependency.is_entry else None
@@ -127,6 +129,10 @@ class Run:
         self.veto = self.veto or why
         if self.outer and not self._is_cached:
             self.outer.refuse_storing(why)
+
+    def refuse_sharing(self, why: Uncached) -> None:
+        """Keep the result from the followers too, who then run for themselves."""
+        self.read(Dependency(Audience(), veto=why, is_shareable=False))
 
 
 running: ContextVar[Run | None] = ContextVar("cache_middleware_run", default=None)

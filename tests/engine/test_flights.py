@@ -54,6 +54,7 @@ def test_a_hung_leader_gets_one_successor_and_may_still_store(redis_url, runs, s
         Cache(redis_url, max_wait=seconds).cached(Exact(version=1))(body) for seconds in (0.3, 60)
     )
     with tenant("acme"):
+        patient.explain()  # takes its version while `runs` is as the other will find it
         hung = start(impatient)
         runs.await_count(1)
         calls = [start(patient) for _ in range(4)]

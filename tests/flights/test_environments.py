@@ -84,6 +84,19 @@ def test_an_invalidation_from_an_app_of_another_name_raises(fleet):
             invalidate()
 
 
+def test_a_write_from_an_app_of_another_name_raises_before_it_writes(fleet):
+    app, written = other_app(fleet), []
+
+    def write():
+        written.append(1)
+
+    task = app.task(write, invalidates=["answers"], shared=False)
+    for call in (task, app.task_cache.invalidates("answers")(write)):
+        with pytest.raises(ConfigurationError, match="task_cache_prefix"):
+            call()
+    assert not written
+
+
 def test_it_works_with_the_workers_prefix_and_unrelated_apps_are_left_alone(fleet):
     fleet.tasks.ask.delay("dropped").get(timeout=60)
     assert other_app(fleet, "its.own").task_cache.invalidate_tag("answers") == 0

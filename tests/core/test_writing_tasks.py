@@ -1,0 +1,38 @@
+"""`invalidates=` on tasks that need no worker."""
+
+import pytest
+from pydantic import BaseModel
+
+from cache_middleware import Exact
+from tests.support.celery_versions import needs_celery
+
+
+class Ticket(BaseModel):
+    id: int
+
+
+@needs_celery(5, 5, reason="pydantic option")
+@pytest.mark.parametrize("policy", [None, Exact()])
+def test_templates_see_the_models_of_a_pydantic_task(app, acme, policy):
+    @app.task(cache=Exact(tags=["ticket:{id}"]), shared=False)
+    def read(id): ...
+
+    @app.task(bind=True, pydantic=True, cache=policy, invalidates=["ticket:{it.id}"], shared=False)
+    def close(self, it: Ticket): ...
+
+    read(7)
+    close.apply([{"id": "007"}]).get()
+    assert read.explain(7).outcome == "miss"
+
+
+def test_a_call_that_sends_a_write_and_does_not_wait_is_not_stored(app, acme, caplog):
+    @app.task(invalidates=["ticket:{id}"], shared=False)
+    def close(id): ...
+
+    @app.task(cache=Exact(), shared=False)
+    def triage(id):
+        close.delay(id)
+
+    triage(7)
+    assert triage.explain(7).outcome == "miss"
+    assert "it called a write" in caplog.text
