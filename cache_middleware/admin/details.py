@@ -2,12 +2,13 @@
 
 import heapq
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from cache_middleware.admin.savings import Row, ranked
 from cache_middleware.semantic.learning.reports import read_learning
 from cache_middleware.semantic.records import KINDS, MatchRecord, read_records
 from cache_middleware.store.activity import RecentCall, RunningFlight, Sweep
+from cache_middleware.store.changes import HITS, changes_in
 from cache_middleware.store.keyspace import Namespace
 from cache_middleware.store.statistics import TenantRecord
 from cache_middleware.store.store import Store
@@ -71,6 +72,19 @@ def learning_rows(store: Store, records: Sequence[TenantRecord]) -> list[Row]:
         if report.task in (record := learners[report.namespace]).counters
     ]
     return ranked(rows, "examples")
+
+
+def never_hit_rows(records: Collection[TenantRecord], total: TenantRecord) -> list[Row]:
+    """For each task without a hit, what keeps changing for the tenant that has missed most."""
+    rows = []
+    for task in sorted({task for record in records for task in record.samples}):
+        counts = total.counters.get(task)
+        if counts and not any(counts[name] for name in HITS):
+            sampled = (each for each in records if task in each.samples and task in each.counters)
+            record = max(sampled, key=lambda each: each.counters[task]["miss"], default=None)
+            if changes := record and changes_in(record.samples[task]):
+                rows.append({"task": task, "misses": counts["miss"], **changes._asdict()})
+    return ranked(rows, "misses")
 
 
 def is_overdue(sweep: Sweep | None, now: float, interval: float) -> bool:

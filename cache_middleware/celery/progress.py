@@ -12,6 +12,7 @@ from typing import Any
 
 from celery import Task, states
 from celery.backends.redis import RedisBackend
+from celery.backends.rpc import RPCBackend
 from celery.result import AsyncResult
 from kombu.utils.encoding import ensure_bytes
 
@@ -41,7 +42,8 @@ def share(task: Task, state: str, meta: Any) -> None:
 
 def of_leader(result: AsyncResult, meta: dict[str, Any]) -> dict[str, Any]:
     """Called whenever a result is looked at."""
-    if meta["status"] in states.READY_STATES or isinstance(result.backend, RedisBackend):
+    is_finished = not meta or meta["status"] in states.READY_STATES
+    if is_finished or isinstance(result.backend, RedisBackend | RPCBackend):
         return meta
     cache = getattr(result.app, "task_cache", None)
     if cache is None or cache.settings.address is None:

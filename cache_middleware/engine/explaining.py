@@ -9,6 +9,7 @@ from cache_middleware.engine.admission import Admitted
 from cache_middleware.engine.callers import Call
 from cache_middleware.engine.pipeline import Pipeline
 from cache_middleware.keys.arrivals import differences
+from cache_middleware.store.changes import read_changes
 from cache_middleware.store.entries import Entry, inspect_call
 from cache_middleware.store.values import Source
 
@@ -20,6 +21,7 @@ class Explanation(NamedTuple):
     similarity: float | None = None  # to the nearest stored text, for a semantic task
     text: str | None = None  # that text
     depends_on: dict[str, int] | None = None  # how many calls of each task its entry was made from
+    changing: list[str] | None = None  # what differs from call to call, if its task never hits
 
     def __str__(self) -> str:
         return f"{self.outcome}: {self.reason}"
@@ -79,7 +81,10 @@ def _explain_key(pipeline: Pipeline, call: Call, admitted: Admitted) -> Explanat
         reason = f"it is stored only under another {' and another '.join(parts)}"
     else:
         reason = "no equal call is stored or running"
-    return _explain_meaning(pipeline, admitted, reason)
+    found = _explain_meaning(pipeline, admitted, reason)
+    if found.outcome is Outcome.MISS and (changes := read_changes(pipeline.host.store, key)):
+        return found._replace(reason=f"{found.reason}. {changes.advice}", changing=changes.parts)
+    return found
 
 
 def _explain_entry(entry: Entry) -> Explanation:

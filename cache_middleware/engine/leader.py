@@ -14,6 +14,7 @@ from cache_middleware.engine.emitting import Output, OutputHost
 from cache_middleware.engine.endings import decide
 from cache_middleware.engine.plan import Plan
 from cache_middleware.engine.results import Result, dependency_on, veto_of
+from cache_middleware.engine.sampling import sample
 from cache_middleware.semantic.policy import Semantic
 from cache_middleware.store.chunks import Stream
 from cache_middleware.store.leases import Ended, Ending, Lease, back_off, put
@@ -51,6 +52,8 @@ class Leader:
                 with pauses.time_limit.get():
                     if match := await driver.work(self._match):
                         return match
+            if self._lease.wants_sample and self._plan.policy.ttl:
+                await driver.work(sample, self._host.store, self._plan, self._admitted)
             started = time.perf_counter()
             output = Output(self._plan.task, self._host, self._call, (self._admitted, self._lease))
             run = Run(self._plan.task, self._host, is_cached=True, output=output)

@@ -109,6 +109,17 @@ class Plan:
         others = self.parameters.digest(tenant, self.task, rest)
         return digest(others, value, sort_keys=self.policy.sort_keys)
 
+    def keyed_parts(self, passed: Arguments) -> Arguments:
+        """What `digest` reads, by name. Raises OptionError."""
+        parts, picked = dict(passed), self._picked["key"]
+        if self.receiver:
+            parts[self.receiver] = _state_of(parts[self.receiver])
+        if self.policy.key:
+            parts = {} if picked is None else {k: v for k, v in parts.items() if k not in picked}
+            parts["key="] = self._call_option("key", passed)
+        parts |= parts.pop(self.parameters.extra_keywords or "", {})
+        return {name: value for name, value in parts.items() if name not in self.policy.ignore}
+
     def variant(self, passed: Arguments, arrivals: Arrivals, version: str | None = None) -> str:
         """Tells apart the entries of one call. Raises EncodingError or OptionError."""
         variant = version or self.version

@@ -135,7 +135,12 @@ class Poller:
         while wakers := self._wait_for_turn(pause):
             began = time.monotonic()
             positions = [reader.position for reader in wakers]
-            requests = _poll(list(wakers))
+            try:
+                requests = _poll(list(wakers))
+            except Exception as error:  # without this thread, its readers would wait for ever
+                requests = 0
+                for reader in wakers:
+                    reader.finish(error)
             is_behind = False
             for (reader, wake), position in zip(wakers.items(), positions, strict=True):
                 if reader.is_done:

@@ -71,6 +71,7 @@ def overview(
         "matches": matches,
         "tenants_not_searched": max(0, len(matching) - _MATCHING_TENANTS),
         "uncached": savings.uncached_rows(total),
+        "never_hit": details.never_hit_rows(records.values(), total),
         "sweep": sweep and sweep._asdict(),
         "sweep_is_overdue": details.is_overdue(sweep, now, cache.settings.sweep_interval),
     }

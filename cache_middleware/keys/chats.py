@@ -25,6 +25,18 @@ def chat_key(messages: Any) -> Any:
     return _Chat().state(messages)
 
 
+def carries_ids(value: Any) -> bool:
+    """Whether it is a conversation with something in it that `chat_key` leaves out."""
+    messages = (_fields(value) or {}).get("messages", value)
+    for message in messages if type(messages) in (list, tuple) else ():
+        fields, [kept] = _fields(message), chat_key([message])
+        if fields and kept is not message:
+            kept = kept if type(kept) is dict else kept[-1]
+            if any(kept.get(name) != part for name, part in fields.items() if part):
+                return True
+    return False
+
+
 class _Chat:
     """Follows only the structure of messages: an `id` in a tool's arguments or result is data."""
 

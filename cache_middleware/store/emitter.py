@@ -164,6 +164,8 @@ class Emitter:
         args |= {"tags": [key.owner] if key.owner else [], "is_shared": is_shared}
         args |= {"flight": outlet.flight, "lease": outlet.lease, **store.quota_args}
         args |= {"sent": self._sent, "followers": len(self._followers), "overhead": CHUNK_OVERHEAD}
+        if batch:  # it may evict, and must spare what this process has just hit
+            args["used"] = store.hits.take_used(key.namespace)
         refusal, is_over_quota, ids = store.run(_APPEND, key.namespace, args, *batch)
         self._followers += [id.decode() for id in ids]
         if refusal:

@@ -67,6 +67,7 @@ class Granted(NamedTuple):
 
     serial: str
     token: str
+    wants_sample: bool = False
 
 
 class PreparedResult(NamedTuple):
@@ -122,8 +123,8 @@ class Lookup:
         if stored := Stored.read(reply):
             return stored
         match reply:
-            case [b"lead", serial]:
-                return Granted(serial.decode(), self.request.args["token"])
+            case [b"lead", serial, *wants_sample]:
+                return Granted(serial.decode(), self.request.args["token"], any(wants_sample))
             case [b"follow", serial, term, leaders, after, is_backing_off, age, span]:
                 ticket = Ticket(serial.decode(), term, leaders, (after or b"").decode())
                 return Flight(

@@ -62,7 +62,7 @@ class Lease:
 
     def __init__(self, store: Store, key: Key, granted: Granted, seconds: float) -> None:
         self.store, self.key, self.seconds = store, key, seconds
-        self.serial, self.token = granted
+        self.serial, self.token, self.wants_sample = granted
         renewer.hold(self)
 
     @property

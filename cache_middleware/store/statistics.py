@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from itertools import compress
 from typing import Any
 
+from cache_middleware.store import changes
 from cache_middleware.store.batches import read_each
 from cache_middleware.store.keyspace import NO_TENANT_ID, Namespace
 from cache_middleware.store.store import Store
@@ -64,6 +65,9 @@ class TenantRecord:
     groups: dict[str, tuple[int, int]] = field(default_factory=dict)  # their entries and bytes
     own_quota: frozenset[str] = frozenset()  # those of max_bytes and max_entries that are set
     last_at: dict[tuple[str, str], float] = field(default_factory=dict)  # by task and reason
+    samples: dict[str, changes.Packed] = field(
+        default_factory=dict
+    )  # by task: see store/changes.py
 
 
 def read_stats(store: Store, tenant: str | None = None, task: str | None = None) -> Stats:
@@ -129,11 +133,13 @@ def _record(
     store: Store, namespace: Namespace, stats: dict[bytes, bytes], use: list[Any], quota: list[Any]
 ) -> TenantRecord:
     counters: dict[str, Counter[str]] = {}
-    last_at = {}
+    last_at, samples = {}, {}
     for name, count in stats.items():
         task, separator, counter = name.decode().partition("\x1f")
         if separator:
             counters.setdefault(task, Counter())[counter] = int(count)
+        elif task.startswith(changes.FIELD) and "\x1e" not in task:
+            samples[task.removeprefix(changes.FIELD)] = count
         elif "\x1e" in task:
             task, _, reason = task.rpartition("\x1ereason:")
             last_at[task, reason] = int(count) / 1000
@@ -154,6 +160,7 @@ def _record(
         },
         own_quota=frozenset(compress(("max_bytes", "max_entries"), quota)),
         last_at=last_at,
+        samples=samples,
     )
 
 

@@ -59,6 +59,7 @@ STEPS = {
     "restart": lambda task: emit(Restart),
     "loop": lambda task: asyncio.run(emit_in_a_loop()),
     "nested": lambda task: stored("inner", "inner"),
+    "relay": lambda task: [*map(emit, cache.stream(stored.apply(["inner", "inner"])))],
     "helper": lambda task: plain("helper", "helped"),
     "profile": lambda task: emit(profile()),
 }

@@ -1,6 +1,6 @@
 """Tasks for the same checks on every topology."""
 
-from cache_middleware import Exact, Semantic, TaskCache
+from cache_middleware import Exact, Semantic, TaskCache, emit
 from tests.support.app import hold, make_app, record_run
 
 app = make_app()
@@ -38,3 +38,11 @@ def ask(question, label):
 @app.task
 def add(left, right):
     return left + right
+
+
+@app.task(cache=Exact())
+def spoken(name):
+    emit("first")
+    record_run(name)
+    hold(name)
+    emit("last")

@@ -7,6 +7,7 @@ import threading
 from uuid import uuid4
 
 import pytest
+from celery import group
 from celery.exceptions import TimeoutError, WorkerLostError
 
 from cache_middleware import ConfigurationError, Restart, StreamError, bypass, tenant, user
@@ -173,6 +174,29 @@ def test_a_nested_cached_call_keeps_its_chunks_to_itself(stage, read):
     assert read(stage.stored.delay("hit", "a nested helper b")) == ["a", "helped", "b"]
     assert read(stage.stored.delay("inner", "inner")) == ["inner"]
     assert len(stage.runs("inner")) == 1
+
+
+def test_a_body_can_pass_on_the_chunks_of_a_nested_call(stage, read):
+    for label in ("miss", "hit", "hit"):
+        assert read(stage.stored.delay(label, "a relay")) == ["a", "inner"]
+    assert [len(stage.runs(label)) for label in ("inner", "hit")] == [1, 1]
+    stage.cache.invalidate_tag("doc:inner")
+    assert stage.stored.explain("hit", "a relay").outcome == "miss"
+
+
+def test_an_eager_call_has_a_stream(stage, read):
+    assert read(stage.plain.apply(["x", "a retry | b"])) == ["b"]
+    stream = stage.cache.stream(stage.stored.apply(["y", "a fail"]))
+    assert next(stream) == "a"
+    with pytest.raises(ValueError, match="no"):
+        next(stream)
+
+
+def test_a_stored_step_of_a_canvas_has_its_chunks(stage, read):
+    for _ in range(2):
+        members = group(stage.stored.si("x", "a"), stage.stored.si("y", "b")).delay().results
+        assert [read(each) for each in members] == [["a"], ["b"]]
+    assert len(stage.runs()) == 2
 
 
 def test_tenants_share_no_chunks(stage, read):

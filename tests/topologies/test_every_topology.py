@@ -206,3 +206,14 @@ def test_a_follower_takes_over_from_a_killed_worker(celery_setup, name):
     finally:
         celery_setup.release(name)
         worker.start()
+
+
+def test_followers_and_hits_read_a_stream(celery_setup, name):
+    tasks = celery_setup.tasks
+    tasks.spoken.delay(name)
+    wait_until(lambda: celery_setup.deployment.runs(name))
+    follower = tasks.cache.stream(tasks.spoken.delay(name), TIMEOUT)
+    assert next(follower) == "first"
+    celery_setup.deployment.release(name)
+    assert list(follower) == ["last"]
+    assert list(tasks.cache.stream(tasks.spoken.delay(name), TIMEOUT)) == ["first", "last"]

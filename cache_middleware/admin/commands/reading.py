@@ -46,6 +46,7 @@ def stats(cache: TaskCache, task: str | None, sort: str, limit: int | None, **wh
         "tenant_count": len(records),
         "tenants": savings.ranked(map(savings.tenant_row, records), sort)[:limit],
         "uncached": savings.uncached_rows(total),
+        "never_hit": details.never_hit_rows(records, total),
         "learning": details.learning_rows(cache.store, records)[:limit],
     }
 

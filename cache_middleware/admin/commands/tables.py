@@ -50,6 +50,9 @@ def print_stats(report: Report) -> None:
     for row in report["learning"]:
         say()
         _print_learning(row)
+    for row in report["never_hit"]:
+        say()
+        say(f"{row['task']} has missed {formats.count(row['misses'])} times. {row['advice']}.")
     for row in report["uncached"]:
         calls = formats.counted(row["calls"], "call", "calls")
         say()

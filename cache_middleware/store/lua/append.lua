@@ -2,7 +2,7 @@
 -- Adds to a run's chunks, and tells it who follows it. It is safe to send twice.
 -- The chunks are a record of their own, so quotas count them and a run needs no flight to have
 -- some. Its value is a list, from the right: the record's serial, then the chunks.
--- args: task, call, tags; token, limits; sent, how many chunks came before these; overhead, the
+-- args: task, call, tags; token, limits, used; sent, how many chunks came before these; overhead, the
 --   bytes that each costs besides its own; flight and lease, its serial and the leader's token;
 --   is_shared, whether followers may read the chunks; followers, how many ids the run knows.
 -- ARGV[2...]: the chunks.
@@ -31,6 +31,7 @@ local function append()
   if first <= #ARGV then record.count = call('LPUSH', list, unpack(ARGV, first)) - 1 end
   record.size, record.expires = record.size + size, now + CHUNK_LINGER
   add_to_group('', size, 0)
+  touch_all(args.used or {})
   call('ZADD', lru, digits(next_serial()), record.serial)
   schedule(record)
   drop_up_to(expiry, now, 4)

@@ -9,7 +9,7 @@
 --     under the key in place of a reply with the value, which saves a task's result a round trip.
 -- Reply: hit | shared | stale, then as in answers.lua
 --        follow, serial, term, leaders, after, whether in back-off, age in ms, the leader's span
---        lead, serial
+--        lead, serial, and whether to send a sample of the key: see store/changes.py
 --        prepared, the entry's span
 --        miss | rerun | own_key
 --        plain_hit, then as in hit.lua
@@ -132,4 +132,9 @@ flight.deadline, flight.has_limit = now + args.patience, args.has_limit
 flight.is_read = flight.is_read or args.is_read
 flight.expires, flight.backing_off, flight.live = nil, nil, nil
 extend(flight, now + args.lease)
-return reply('lead', flight.serial)
+
+-- A task that has never hit is sampled from its 9th miss to its 20th, and then at every 50th.
+local name = args.task .. '\31'
+local counts = call('HMGET', stats, name .. 'hit', name .. 'semantic_hit', name .. 'shared', name .. 'stale', name .. 'miss')
+local misses = not (counts[1] or counts[2] or counts[3] or counts[4]) and tonumber(counts[5]) or 0
+return reply('lead', flight.serial, misses >= 8 and (misses < 20 or misses % 50 == 0) and 1 or 0)
