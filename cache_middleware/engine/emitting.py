@@ -106,9 +106,7 @@ class Output:
         """Followers may be other users or tenants, who must not see what was read for this one."""
         if self._led is None or (audience := self._led[0].audience) == self._own:
             return True
-        run: Run | None = innermost
-        while run and run.output is self and run.may_be_seen_by(audience):
-            if run.outer is None or run.outer.output is not self:
-                return True
+        run = innermost
+        while run.outer and run.outer.output is run.output:  # these pass on all that they read
             run = run.outer
-        return False
+        return run.output is self and run.may_be_seen_by(audience)

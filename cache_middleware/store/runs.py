@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import partial
 from typing import NamedTuple, Protocol
 
 from cache_middleware.core import checks, context
@@ -109,7 +108,15 @@ class Run:
     def begin_reading(self) -> Callable[[], None]:
         """Of a cached stream, which is no dependency until it ends. Call the result then."""
         self._open_streams.add(stream := object())
-        return partial(self._open_streams.discard, stream)
+        # What an uncached run reads may reach its caller at any moment.
+        end_outer = self.outer.begin_reading() if self.outer and not self._is_cached else None
+
+        def end() -> None:
+            self._open_streams.discard(stream)
+            if end_outer:
+                end_outer()
+
+        return end
 
     def may_be_seen_by(self, audience: Audience) -> bool:
         """Whether that is known of all that it has read so far."""

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 from cache_middleware import (
@@ -46,6 +47,14 @@ def fail(task):
     raise ValueError("no")
 
 
+def pump(task):
+    """Emits what another thread has read from a stream whose audience is still unknown."""
+    with ThreadPoolExecutor(1) as pool:
+        stream = cache.stream(plain.apply(["pumped", "unknown"]))
+        emit(pool.submit(next, stream).result())
+    hold("gate")
+
+
 async def emit_in_a_loop():
     emit("looped")
 
@@ -60,6 +69,7 @@ STEPS = {
     "loop": lambda task: asyncio.run(emit_in_a_loop()),
     "nested": lambda task: stored("inner", "inner"),
     "relay": lambda task: [*map(emit, cache.stream(stored.apply(["inner", "inner"])))],
+    "pump": pump,
     "helper": lambda task: plain("helper", "helped"),
     "profile": lambda task: emit(profile()),
 }

@@ -224,6 +224,20 @@ def test_a_follower_sees_nothing_that_was_read_for_another_user(stage, read, rea
         assert read(stage.for_tenant.delay(*call)) == ["a", "secret-1"]
 
 
+def test_a_follower_sees_nothing_of_a_stream_that_another_thread_is_reading(stage, reading):
+    call = "x", "hold:first pump | own"
+    with user("ann"):
+        ann = reading(stage.lead(stage.for_tenant, *call))
+    with user("bob"):
+        [follower] = stage.follow(stage.for_tenant, *call, count=1)
+    stage.release("first")
+    assert ann.reaches("unknown")
+    with pytest.raises(TimeoutError):
+        next(stage.cache.stream(follower, timeout=0.3))
+    stage.release()
+    assert reading(follower).all() == ["own"]
+
+
 def test_a_global_task_keeps_a_tenants_chunks_out_of_the_global_entries(stage, read):
     assert read(stage.for_all.delay("x", "a profile")) == ["a", "secret-1"]
     with stage.server.client(0) as first, stage.server.client(1) as second:
