@@ -35,8 +35,8 @@ class Script:
         self._shebang = "#!lua flags=allow-oom\n" if when_full else "#!lua\n" if on_primary else ""
         self._body = "\n".join(_gather(name, {}).values())
         for first in _FIRST.findall(self._body):
-            shortcut = f"local shortcut = (function()\n{_read(first)}end)()\n"
-            self._body = f"{shortcut}if shortcut then return shortcut end\n{self._body}"
+            shortcut = f"local ok, shortcut = pcall(function()\n{_read(first)}end)\n"
+            self._body = f"{shortcut}if ok and shortcut then return shortcut end\n{self._body}"
         self.needs_facts = "SERVER_ID" in self._body
         self.source, self.sha = _compiled(self._shebang + self._body)
 

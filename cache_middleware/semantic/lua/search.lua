@@ -22,7 +22,7 @@ if size <= SMALL then
   return reply(size, false, entries)
 end
 
--- A flush, purge or restart moves the valid_from. Where entries outlive a restart, the server tells.
-local epoch = args.keep_after_restart and start .. server_id() or start
+-- A flush, purge or restart raises valid_from. Where entries outlive a restart, the server tells.
+local epoch = args.keep_after_restart and start .. SERVER_ID or start
 if epoch ~= args.epoch then return reply(size, epoch, start) end
 return reply(size, epoch, call('ZRANGEBYLEX', members, '(' .. args.cursor, stop, 'LIMIT', '0', NEWS))

@@ -10,7 +10,7 @@
 
 local stats = namespace .. 'stats'
 local HOUR, RECENT_CALLS = 3600000, 25
--- Usage counters are named after models, which a task's caller may choose freely.
+-- Counters of tokens are named after models, which a task's caller may choose freely.
 local MAX_COUNTERS = 5000
 
 -- Keeps the statistics for another week. Each hour it also reports the tenant, in case the fleet's
@@ -44,6 +44,7 @@ local function is_repeat()
   return was_sent
 end
 
+-- Adds to one counter of a task.
 local function add(task, counter, amount)
   if is_repeat() then return end
   local field = task .. '\31' .. counter
@@ -53,6 +54,7 @@ local function add(task, counter, amount)
   keep_stats()
 end
 
+-- Adds to the chart of the last hour. A slot that still holds an older minute is cleared first.
 local function add_to_minute(outcome, amount)
   local columns = {hit = 1, stale = 1, semantic_hit = 2, shared = 3, miss = 4, uncached = 5}
   local minutes, minute = namespace .. 'minutes', math.floor(now / 60000)

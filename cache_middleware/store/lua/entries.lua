@@ -1,6 +1,19 @@
 -- uses: store/quota
--- Giving a record its value. ARGV[2] is the value, unless the client has uploaded it (args.large).
--- With args.scope and args.partition, ARGV[3] is what lets it be found by meaning.
+-- Giving a record its value, which makes it an entry, or an outcome for a flight's followers.
+-- args: the key; limits; token; ttl; large, the size of a value that the client has uploaded;
+--   used, entries that were hit and must not be evicted first; the rest as in the fields below.
+-- ARGV[2]: the value, unless it is large.
+-- ARGV[3]: with args.scope and args.partition, what lets it be found by meaning.
+--
+--   token, large, size    names the value's key; too large for Lua; its bytes in the quota
+--   fresh                 until when it is a hit; an outcome has none
+--   renewable, fallback   until when it may answer stale: while it is renewed, or after an error
+--   kind                  what it holds in place of a value: see `Kind` in store/leases.py
+--   needs, foreign, last  the records that it was made from: here, elsewhere, and the last one read
+--   credits, span         what a hit saves; the trace of its run
+--   scope, member         its place in m:<scope>
+--   stream, chunks        its run's chunks, and their record
+--   group                 see groups.lua
 
 -- What Redis spends on a record besides its value and its packed self, as measured: on its keys
 -- and its places in lists; on a tag that is new, or has few or many records; on its meaning.

@@ -1,6 +1,6 @@
 -- uses: store/answers
 -- Reads the old entry of a call whose run has failed, if it may still stand in.
--- args: task, call, variant; counted, the outcome under which the call was counted before.
+-- args: task, call, variant; once; counted, the outcome under which the call was counted before.
 -- Reply: stale, as in answers.lua; or nothing.
 
 local entry = stored_entry(call('HGET', namespace .. 'c:' .. args.call, args.variant))

@@ -1,8 +1,9 @@
 -- uses: store/leases
 -- Ends a flight. Its value becomes an entry, an outcome for its followers, both or neither.
 -- It is safe to send twice.
--- args: the key; serial, token; linger, limits; large; refresh, renew;
---   refusal, why the client keeps no value; the rest as in `Ending` of store/leases.py.
+-- args: as in entries.lua; serial and token, of the lease; refresh, renew;
+--   linger, how long an outcome waits for its followers; refusal, why the client keeps no value;
+--   source, the entry that matched by meaning; late_tags, those that the body named.
 -- ARGV[2]: the value.
 -- Reply: followers to wake, the refusal, whether still over the quota, and what is left of the
 --   flight for a cached body to depend on: entry | outcome | nil.

@@ -1,7 +1,7 @@
--- The commonest reply of look.lua, from a few reads and no write: a fresh entry that was not made
--- from other entries and has no chunks.
--- It runs ahead of the libraries, because Lua makes their functions anew for
--- each call, and so it repeats the checks of namespace.lua. On any doubt or error, look.lua goes on.
+-- The commonest reply of look.lua, from a few reads and no write: a fresh entry with no chunks, that
+-- was not made from other entries. On any doubt or error it returns nothing, and look.lua goes on.
+-- It runs ahead of the libraries, whose functions Lua would make anew for each call, and so it
+-- repeats the checks of namespace.lua. So does store/known.py.
 -- args: call, variant, prepared, as in look.lua; counts_hits, if the caller will count a hit itself.
 -- Reply: plain_hit, serial, the packed record, the first serial that counts, the server's id, and
 --   then the value; or 1, if that is too large for Lua; or nothing, if the prepared result is stored.

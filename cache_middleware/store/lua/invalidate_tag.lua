@@ -1,7 +1,7 @@
 -- uses: store/quota
 -- One step of invalidating a tag. The first sets a fence that ends all of its records at once;
 -- the others only free memory and count.
--- args: tag, first.  Reply: live entries dropped, whether more is left.
+-- args: tag; first, in the first step.  Reply: live entries dropped, whether more is left.
 
 local tag = namespace .. 't:' .. args.tag
 if args.first then

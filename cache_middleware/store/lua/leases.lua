@@ -43,7 +43,7 @@ local function outcome_of(serial)
     and record.variant == args.variant and is_vouched_for(record) then return record end
 end
 
--- An outcome is kept for its followers only: once the last is served, it can go.
+-- Notes that followers have their answer. An outcome is kept for them only: once the last is served, it can go.
 local function served(record, followers)
   if not record.followers then return end
   record.followers = record.followers > followers and record.followers - followers or nil

@@ -1,6 +1,8 @@
 -- uses: store/base store/groups
 -- One tenant's keys, below the prefix in KEYS[1], and reading its records.
 -- args of every script that is built on this: tenant, its name; keep_after_restart.
+-- Constants, from `Facts` in store/scripts.py: SERVER_ID, which a restart or a failover changes,
+-- and SERVER_IS_FULL.
 --
 --   book       hash    the catalog: serial -> record, and these fields:
 --                        floor, server     the first serial that counts, and on which server
@@ -26,6 +28,8 @@
 -- A record describes a flight, and then the entry or outcome that it left. Its serial is about
 -- the microsecond when it began. A record counts only while the catalog, each of its tags and
 -- each record that it was made from vouch for it, so a lost key gives a miss, never a stale hit.
+-- Every record has task, call, variant, tags and expires. A flight's other fields are listed in
+-- leases.lua, and those of an entry or an outcome in entries.lua.
 
 local namespace = KEYS[1]
 local catalog, lru, expiry, flights = namespace .. 'book', namespace .. 'lru', namespace .. 'expiry', namespace .. 'flights'
@@ -50,17 +54,12 @@ local function reply(...)
   return {must_report and cmsgpack.pack(report()), ...}
 end
 
--- Changes with every restart and failover. See store/status.py and `Facts` in store/scripts.py.
-local function server_id()
-  return SERVER_ID
-end
-
 -- The first serial that counts. It is nil where no record does.
 local valid_from, valid_from_is_known
 local function read_valid_from()
   if not valid_from_is_known then
     local fields = call('HMGET', catalog, 'floor', 'server')
-    valid_from = (args.keep_after_restart or fields[2] == server_id()) and tonumber(fields[1]) or nil
+    valid_from = (args.keep_after_restart or fields[2] == SERVER_ID) and tonumber(fields[1]) or nil
     valid_from_is_known = true
   end
   return valid_from

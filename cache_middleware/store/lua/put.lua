@@ -1,6 +1,6 @@
 -- uses: store/entries
 -- Stores an entry that no flight has led to. It is safe to send twice.
--- args: the key; token, large, limits; the rest as in `Ending` of store/leases.py.
+-- args: as in entries.lua.
 -- ARGV[2]: the value.  Reply: the refusal, whether still over the quota, the entry's serial.
 
 local previous = read_record(call('HGET', namespace .. 'c:' .. args.call, args.variant))

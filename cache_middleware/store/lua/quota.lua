@@ -1,5 +1,6 @@
 -- uses: store/records
--- Keeping a tenant within its quota, and its claim on the fleet's total up to date.
+-- Keeping a tenant within its quota, and its claim up to date: the bytes that it has reported
+-- to fleet_usage.lua, which adds up those of all tenants.
 -- args, called `limits` by the scripts that take them: group, max_bytes, max_entries,
 --   max_total_bytes. A tenant's own quota replaces them, in the group '' only.
 

@@ -1,6 +1,6 @@
 -- uses: store/counters
 -- Reads the plain, fresh entries of many calls of one task. The other calls go on to look.lua.
--- args: task, place; calls; variant, or variants with one for each call.
+-- args: task, place; once; calls; variant, or variants with one for each call.
 -- Reply: a list with the value of each call, or nil; a list with their serials; a list
 --   of serial and span, for those that were traced.
 

@@ -27,7 +27,7 @@ local function raise_valid_from()
     call('UNLINK', catalog)  -- junk, if anything
   end
   valid_from, valid_from_is_known = next_serial(), true
-  call('HSET', catalog, 'floor', digits(valid_from), 'server', server_id())
+  call('HSET', catalog, 'floor', digits(valid_from), 'server', SERVER_ID)
   must_report = true
   keep_catalog(now + LAPSE_GRACE)
 end
@@ -44,6 +44,7 @@ local function fence_field(tag)
   return 'fence:' .. tag:sub(1, 3)
 end
 
+-- A record for the key in `args`, listed under its tags. write_record saves it.
 local function new_record()
   if not read_valid_from() then raise_valid_from() end
   if args.signature then note_signature() end
@@ -63,11 +64,13 @@ local function write_record(record, moment)
   for _, tag in ipairs(record.tags) do keep(namespace .. 't:' .. tag, moment) end
 end
 
+-- Removes a field of c:<call>, if it still leads to this record.
 local function unpoint(record, field)
   local pointers = namespace .. 'c:' .. record.call
   if call('HGET', pointers, field) == record.serial then call('HDEL', pointers, field) end
 end
 
+-- The group '' stands for the tenant's total here.
 local function add_to_group(group, bytes, entries)
   call('HINCRBY', catalog, of_group('bytes', group), digits(bytes))
   if entries ~= 0 then call('HINCRBY', catalog, of_group('entries', group), digits(entries)) end

@@ -1,6 +1,6 @@
 -- uses: store/leases
 -- Counts followers that were given the value which peek.lua read.
--- args: task, call, variant; serial; followers.
+-- args: task, call, variant; serial; followers; once.  Reply: nothing.
 
 if is_repeat() then return reply() end
 local record = outcome_of(args.serial)
