@@ -9,7 +9,7 @@ import tarfile
 
 import pytest
 
-from cache_middleware import ToolResultCache, tenant
+from cache_middleware import Cache, Exact, ToolResultCache, tenant
 from cache_middleware.store.statistics import read_tenants
 from tests.flights.stage import PATIENCE, Stage
 from worker.local import Process, wait_until
@@ -69,6 +69,23 @@ def test_released_code_works_beside_todays(released, today):
     assert today.varied("new") == 1
     assert run(released, "read").split() == ["1", "1"]
     assert today.varied("new") == 2
+
+
+def test_released_entries_of_the_standalone_classes_escape_the_limits_of_others(released, today):
+    results = ToolResultCache(today.URL, max_entries=3)
+    keys = [results.hash_key("acme", "tool", {"name": name}) for name in today.VALUES]
+    assert all(results.set(key, "today's") for key in keys)
+    run(released, "store")  # replaces them, and knows nothing of their group
+
+    double = Cache(today.URL, max_entries=1).cached(Exact(version=1))(lambda number: 2 * number)
+    assert [double(1), double(2)] == [2, 4]
+    assert list(map(results.get, keys)) == list(today.VALUES.values())
+    assert today.answers().find(today.QUESTION).result == "Open Settings."
+
+    newer = [results.hash_key("acme", "tool", number) for number in range(3)]
+    assert all(results.set(key, "newer") for key in newer)
+    assert list(map(results.get, newer)) == ["newer"] * 3
+    assert results.stats("acme").entries == 3
 
 
 def test_waiting_calls(released, today):
