@@ -11,6 +11,7 @@ from celery.app.task import Context
 from cache_middleware.celery import internals
 from cache_middleware.celery.headers import OUR_HEADERS, flattened
 from cache_middleware.celery.messages import kept_message
+from cache_middleware.core.context import current
 
 _CELERYS_HEADERS = OUR_HEADERS.union(
     ("task", "id", "shadow", "eta", "expires", "group", "group_index", "retries", "timelimit"),
@@ -32,13 +33,31 @@ _KNOWN_PACKAGES = frozenset(
     | {"elasticapm", "instana", "asgi_correlation_id", "django_guid", "django_structlog"}
 )
 _EXPLICIT_ROUTING = frozenset({"exchange", "routing_key"})
+_REQUESTS_OWN = _CELERYS_HEADERS.union(vars(Context), ["lang"])
+
+
+def enter_task(task: Task, **_: Any) -> None:
+    """Receives `task_prerun`, after the context is set. Direct calls are keyed on its headers."""
+    request = task.request
+    # `request.headers` hides the rest if a library has nested its own, but they are attributes too.
+    attributes = vars(request).keys() - _REQUESTS_OWN
+    headers = {n: vars(request)[n] for n in attributes if not n.startswith(("_", "cache_"))}
+    headers |= flattened(request.headers or {})
+    if request.get("lang", "py") != "py":
+        headers["lang"] = request.lang
+    if headers.keys() - _CELERYS_HEADERS and (cache := getattr(task.app, "task_cache", None)):
+        own, context = (
+            _of_headers(headers, _plain_names(cache.settings.ignore_headers)),
+            current.get(),
+        )
+        current.set(context._replace(headers={**context.headers, **own}))
 
 
 class Arrivals:
     """One task's. Each is under a name that `explain` can show, such as "header user"."""
 
     def __init__(self, task: Task, ignored_headers: Collection[str]) -> None:
-        self._task, self._ignored = task, {_plain(name) for name in ignored_headers}
+        self._task, self._ignored = task, _plain_names(ignored_headers)
         routers = task.app.amqp.router.routes
         tables = [router for router in routers if isinstance(router, MapRoute)]
         # A router function is never asked: it may keep state, or answer otherwise in a worker.
@@ -53,7 +72,7 @@ class Arrivals:
     def of_request(self, request: Context) -> dict[str, Any]:
         """What a worker, or `apply()`, has received."""
         headers, delivery = _received(request)
-        arrivals = self._of_headers({**(request.stamps or {}), **headers})
+        arrivals = _of_headers({**(request.stamps or {}), **headers}, self._ignored)
         if request.is_eager:
             return arrivals
         queue = self._queue_name(delivery.get("exchange"), delivery.get("routing_key"))
@@ -73,7 +92,7 @@ class Arrivals:
         """What a worker would receive from `apply_async`. Exact if `can_predict(options)`."""
         queue, headers = options.get("queue"), self._route.get("headers")
         arrivals = self._of_queue(getattr(queue, "name", queue))
-        return arrivals | self._of_headers(flattened(headers)) if headers else arrivals
+        return arrivals | _of_headers(flattened(headers), self._ignored) if headers else arrivals
 
     def can_predict(self, options: Mapping[str, Any]) -> bool:
         """False if a header may be added on the way, or only the broker knows the queue."""
@@ -86,15 +105,6 @@ class Arrivals:
         if self._has_unknown_receiver or self._has_router or "headers" in self._route:
             return False
         return not options.get("queue") or _EXPLICIT_ROUTING.isdisjoint(self._route)
-
-    def _of_headers(self, headers: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            f"header {name}": headers[name]
-            for name in sorted(headers.keys() - _CELERYS_HEADERS, key=str)
-            if (name, headers[name]) != ("lang", "py")  # a sender may use Celery's own for itself
-            and (plain := _plain(name)) not in self._ignored
-            and not _TOOLS_HEADERS.fullmatch(plain)
-        }
 
     def _of_queue(self, queue: str | None) -> dict[str, Any]:
         return {"queue": queue} if queue and queue not in self._usual_queues else {}
@@ -123,11 +133,25 @@ class Arrivals:
         return bound[0] if len(bound) == 1 else f"{exchange}/{routing_key}"
 
 
+def _of_headers(headers: Mapping[str, Any], ignored: Collection[str]) -> dict[str, Any]:
+    return {
+        f"header {name}": headers[name]
+        for name in sorted(headers.keys() - _CELERYS_HEADERS, key=str)
+        if (name, headers[name]) != ("lang", "py")  # a sender may use Celery's own for itself
+        and (plain := _plain(name)) not in ignored
+        and not _TOOLS_HEADERS.fullmatch(plain)
+    }
+
+
 def _received(request: Context) -> tuple[dict[str, Any], Mapping[str, Any]]:
     """Headers and route. The message itself is best: `request.headers` may hide some."""
     if message := kept_message(request):
         return flattened(message.headers), message.options
     return flattened(request.headers or {}), request.delivery_info or {}
+
+
+def _plain_names(names: Collection[str]) -> set[str]:
+    return {*map(_plain, names)}
 
 
 def _plain(name: object) -> str:

@@ -8,6 +8,7 @@ from weakref import WeakSet
 from celery import Celery, Task, signals
 
 from cache_middleware.celery import (
+    arrivals,
     canvases,
     dependencies,
     headers,
@@ -45,6 +46,7 @@ def connect() -> None:
         signals.before_task_publish.connect(module.stamp_message)
         signals.task_prerun.connect(module.enter_task)
         signals.task_postrun.connect(module.leave_task)
+    signals.task_prerun.connect(arrivals.enter_task)
     signals.task_prerun.connect(time_limits.enter_task)
     internals.intercept_canvases(canvases.answer_members, canvases.start_chain)
     internals.store_with_results(results.fields_of)

@@ -37,7 +37,7 @@ from cache_middleware.engine.invalidating import invalidate
 from cache_middleware.engine.pipeline import Pipeline
 from cache_middleware.engine.plan import Plan
 from cache_middleware.engine.writes import Writes
-from cache_middleware.keys.arrivals import django_locale
+from cache_middleware.keys.arrivals import django_locale, surroundings
 from cache_middleware.store import upkeep
 from cache_middleware.store.chunks import Stream
 from cache_middleware.store.runs import Run, running
@@ -216,13 +216,14 @@ class CachedTask(Task):  # type: ignore[misc]
         if is_direct:
             mode = context.current.get().mode
             call = Call(
-                args, kwargs, DirectCaller(cache), body, mode, django_locale(), may_emit=may_emit
+                args, kwargs, DirectCaller(cache), body, mode, surroundings(), may_emit=may_emit
             )
             return BLOCKING.complete(pipeline.call(call, BLOCKING)).unwrap()
         caller = (
             EagerCaller(cache, request) if request.is_eager else QueuedCaller(cache, request, self)
         )
-        arrivals = django_locale() | self.cache_arrivals.of_request(request)
+        around = surroundings() if request.is_eager else django_locale()
+        arrivals = around | self.cache_arrivals.of_request(request)
         call = Call(
             args,
             kwargs,

@@ -1,6 +1,6 @@
 """What travels with a call: its tenant, its user, its session and how it may use the cache."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
@@ -22,6 +22,8 @@ class CallContext(NamedTuple):
     ancestors: tuple[str, ...] = ()
     user: str | None = None
     allows_default: bool = True  # False where a message named a tenant that cannot be read
+    # The running task's headers, by their names in a key. Whatever it calls can read them too.
+    headers: Mapping[str, Any] = {}
 
 
 current: ContextVar[CallContext] = ContextVar("cache_middleware", default=CallContext())  # noqa: B039

@@ -14,7 +14,7 @@ from cache_middleware.engine.explaining import Explanation, explain
 from cache_middleware.engine.invalidating import invalidate
 from cache_middleware.engine.pipeline import PipelineHost
 from cache_middleware.engine.plan import Plan
-from cache_middleware.keys.arrivals import django_locale
+from cache_middleware.keys.arrivals import surroundings
 from cache_middleware.keys.decorators import without_harmless
 
 P = ParamSpec("P")
@@ -78,7 +78,7 @@ def cache_function(
 
     def call_of(args: Any, kwargs: Any) -> Call:
         mode = context.current.get().mode
-        return Call(args, kwargs, new_caller(), function, mode, django_locale())
+        return Call(args, kwargs, new_caller(), function, mode, surroundings())
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return BLOCKING.complete(pipeline.call(call_of(args, kwargs), BLOCKING)).unwrap()

@@ -5,9 +5,15 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
+from cache_middleware.core.context import current
 from cache_middleware.keys.digests import short_digest
 
 Arrivals = Mapping[str, Any]  # by a name that `explain` can show
+
+
+def surroundings() -> dict[str, Any]:
+    """What a body that runs here and now could see."""
+    return {**django_locale(), **current.get().headers}
 
 
 def django_locale() -> dict[str, Any]:

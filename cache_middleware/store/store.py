@@ -211,5 +211,7 @@ class Store:
             }
         return (self.keyspace.by_id(id.decode()) for id in sorted(listed))
 
+    spaces = namespaces  # its public name, in docs/semantic.md
+
     def _count_hits(self, calls: Iterable[tuple[Script, Namespace, dict[str, Any]]]) -> None:
         self.run_many([Request(*call) for call in calls])

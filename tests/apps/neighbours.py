@@ -2,6 +2,8 @@
 
 import os
 
+from celery import current_task
+
 from cache_middleware import Exact, TaskCache
 from cache_middleware.core import context
 from tests.neighbours.libraries import LIBRARIES
@@ -54,6 +56,17 @@ def parent(label):
 @app.task(cache=Exact(), bind=True)
 def own_header(self, label):
     return [self.request.get("plan") or (self.request.headers or {}).get("plan"), record_run(label)]
+
+
+@cache.cached(Exact())
+def current_plan():
+    request = current_task.request
+    return [request.get("plan") or (request.headers or {}).get("plan"), record_run("plan")]
+
+
+@app.task
+def through_a_function():
+    return current_plan()
 
 
 @app.task(cache=Exact(ttl=0.2, stale_while_refresh=600), bind=True)

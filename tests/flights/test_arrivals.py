@@ -47,6 +47,24 @@ def test_headers_of_tools_and_ignored_ones_are_left_out(stage, how):
     assert run_of(stage, how, headers={name: str(uuid4()) for name in names}) == 1
 
 
+@pytest.mark.parametrize("how", ["apply_async", "apply"])
+@pytest.mark.parametrize(
+    "others", [{}, {"headers": {"sentry-trace": "1"}}], ids=["alone", "hidden"]
+)
+def test_a_function_inside_a_task_is_keyed_on_that_tasks_headers(stage, how, others):
+    def answer(plan):
+        headers = {"plan": plan, "x-sent-at": str(uuid4()), **others}
+        return value(getattr(stage.through_a_function, how)(headers=headers))
+
+    assert [*map(answer, ["free", "pro", "free"])] == [["free", 1], ["pro", 2], ["free", 1]]
+
+
+@pytest.mark.parametrize("how", ["apply_async", "apply"])
+def test_a_task_with_no_headers_of_its_own_shares_its_direct_calls(stage, how):
+    assert stage.whose("x")[-1] == 1
+    assert value(getattr(stage.parent, how)(["x"], countdown=0, priority=3, expires=60))[0][-1] == 1
+
+
 def test_each_queue_has_its_own_entry_in_a_worker_and_at_the_caller(stage):
     queues = ["eu", "us", "celery"]
     assert [run_of(stage, queue=queue) for queue in queues] == [1, 2, 3]
