@@ -57,7 +57,7 @@ async def _value_of(result: AsyncResult | ResultSet, propagate: bool) -> Any:
     if not (isinstance(result, EagerResult) or result.ignored or internals.is_loaded(result)):
         loop = asyncio.get_running_loop()
         poller = _pollers.get(loop) or _pollers.setdefault(loop, _Poller())
-        internals.preload(result, await poller.meta_of(result))
+        internals.finish(result, await poller.meta_of(result))
     options = {} if isinstance(result, EagerResult) else {"follow_parents": False}
     return result.get(propagate=propagate, disable_sync_subtasks=False, **options)
 

@@ -1,5 +1,6 @@
 """Every use of a private name of Celery or kombu."""
 
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial, wraps
@@ -160,13 +161,23 @@ def subscribe_only_on_demand(backend: Backend) -> None:
         backend.on_task_call = lambda producer, task_id: None
 
 
+def finish(result: AsyncResult, meta: dict[str, Any]) -> None:
+    """Hand a result its final meta, as `get` does: it unsubscribes and calls its callbacks."""
+    result._maybe_set_cache(meta)
+
+
 def preload(result: AsyncResult, meta: dict[str, Any]) -> None:
-    """Make a result finished, as if it had just read `meta` from its backend."""
+    """Make a result finished that was never waited for, so that `then` subscribes to nothing."""
     result._cache = meta
-    # Its own promise would unsubscribe, and its own `then` subscribe, with nothing to wait for.
-    ready = result.on_ready = promise()
-    result.then = lambda callback, on_error=None, weak=False: ready.then(callback, on_error)
-    ready(result)
+    result.then = partial(_call_at_once, weakref.ref(result))  # a cycle would delay its clean-up
+
+
+def _call_at_once(
+    result: "weakref.ref[AsyncResult]", callback: Any, on_error: Any = None, weak: bool = False
+) -> Any:
+    ready = promise()
+    ready(result())
+    return ready.then(callback, on_error)
 
 
 def dumped_arguments(

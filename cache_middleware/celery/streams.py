@@ -69,7 +69,7 @@ class ResultReader(Reader):
             raise self.error
         if not (isinstance(self.result, EagerResult) or internals.is_loaded(self.result)):
             assert self.meta  # the reader is done
-            internals.preload(self.result, self.meta)
+            internals.finish(self.result, self.meta)
         self.result.maybe_throw()
 
 
