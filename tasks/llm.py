@@ -2,11 +2,12 @@
 
 import functools
 import os
+from typing import Any
 
 from celery import shared_task
 from openai import OpenAI
 
-from cache_middleware import PromptCache, Semantic
+from cache_middleware import Exact, PromptCache, Semantic, emit
 
 MODEL = os.environ.get("LLM_MODEL", "gpt-5.6-luna")
 SYSTEM_PROMPT = "Answer in one short paragraph. If you do not know, say so."
@@ -23,11 +24,22 @@ def client() -> OpenAI:
 
 @shared_task(cache=Semantic("question", cache_if=bool))
 def ask(question: str, model: str = MODEL) -> str:
-    completion = client().chat.completions.create(
-        model=model,
-        messages=[
-            {"role": "system", "content": SYSTEM_PROMPT},
-            {"role": "user", "content": question},
-        ],
-    )
+    completion = client().chat.completions.create(model=model, messages=chat(question))
     return completion.choices[0].message.content or ""
+
+
+@shared_task(cache=Exact(ttl=3600, cache_if=bool))
+def ask_aloud(question: str, model: str = MODEL) -> str:
+    """Read its tokens as they come with `cache.stream`."""
+    tokens = []
+    for event in client().chat.completions.create(
+        model=model, messages=chat(question), stream=True
+    ):
+        if event.choices and (token := event.choices[0].delta.content):
+            emit(token)
+            tokens.append(token)
+    return "".join(tokens)
+
+
+def chat(question: str) -> list[Any]:
+    return [{"role": "system", "content": SYSTEM_PROMPT}, {"role": "user", "content": question}]

@@ -39,6 +39,8 @@ def test_the_demo_prints_what_each_layer_saved_and_leaves_nothing_running():
 
     assert "stand-in" in output
     assert "Traceback" not in output
+    streamed = re.findall(r"(?m)You asked: Who is the leader\?  \((\w+)\)$", output)
+    assert sorted(streamed) == ["hit", "miss", "shared"]
     outcomes = re.findall(r"(?m)^  (?:agent on|read) \S+ +(\w+)$", output)
     assert outcomes == [*["miss"] * 4, *["hit"] * 4, "miss", "hit", "miss", "hit"]
     calls = [call for each_round in rounds().values() for call in each_round]

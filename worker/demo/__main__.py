@@ -14,7 +14,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress
 from cache_middleware import CacheError, local_embedder, tenant
 from cache_middleware.core.reasons import REASONS
 from worker.demo.report import savings_table
-from worker.demo.scenes import RESULT_TIMEOUT, show_agent
+from worker.demo.scenes import RESULT_TIMEOUT, show_agent, show_stream
 from worker.demo.services import STAND_IN_LATENCY, running_services
 from worker.demo.workload import Call, rounds
 
@@ -45,6 +45,7 @@ def main() -> None:
             console.print(f"{count} calls met a fault: {REASONS[reason]}", style="yellow")
         console.print("A refused near miss resembles a stored question but asks another; it ran.")
         show_agent(app, cache, console)
+        show_stream(app, cache, console)
         if keep:
             console.print(f"\nFlower: {flower.url}")
             console.print(f"User {flower.user}, password {flower.password}. Ctrl-C stops it all.")

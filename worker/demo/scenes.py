@@ -6,7 +6,7 @@ from typing import Any
 from celery import Celery
 from rich.console import Console
 
-from cache_middleware import TaskCache, tenant
+from cache_middleware import Restart, TaskCache, tenant
 
 RESULT_TIMEOUT = 120
 QUESTION = "Who is the leader?"
@@ -38,3 +38,21 @@ def show_agent(app: Celery, cache: TaskCache, console: Console) -> None:
         write = app.tasks["tasks.writing.write_file"]
         write.delay(WRITTEN, "The leader is the call that runs.\n").get(timeout=RESULT_TIMEOUT)
         make_calls(f"After a write to {WRITTEN}, in a temporary copy")
+
+
+def show_stream(app: Celery, cache: TaskCache, console: Console) -> None:
+    """A leader, its follower and a later hit all read every token."""
+    ask = app.tasks["tasks.llm.ask_aloud"]
+    console.print("\nThree callers read one streamed answer", style="bold")
+
+    def read(result: Any) -> None:
+        console.print("  ", end="")
+        for token in cache.stream(result, timeout=RESULT_TIMEOUT):
+            console.print("\n  " if token is Restart else token, end="")
+        result.get(timeout=RESULT_TIMEOUT)
+        console.print(f"  ({cache.outcome(result)})")
+
+    with tenant("initech"):
+        for result in [ask.delay(QUESTION), ask.delay(QUESTION)]:
+            read(result)
+        read(ask.delay(QUESTION))
