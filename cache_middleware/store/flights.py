@@ -140,7 +140,9 @@ class Lookup:
         """See lua/hit.lua."""
         assert self._hits
         record, name = msgpack.unpackb(packed, unicode_errors="replace"), serial.decode()
-        self._hits.add(self.key, self.request.args["place"], name, record.get("credits"))
+        self._hits.add(
+            self.key, self.request.args["place"], name, valid_from, record.get("credits")
+        )
         span = record.get("span")
         if value is None and self._prepared:
             return self._prepared._replace(span=span) if span else self._prepared

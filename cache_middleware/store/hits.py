@@ -37,16 +37,19 @@ class Hits:
         restart_after_fork(self)
 
     def start_anew(self) -> None:
-        self._pending: dict[Namespace, list[Hit]] = {}
+        self._pending: dict[tuple[Namespace, bytes], list[Hit]] = {}
         self._used: dict[Namespace, list[str]] = {}  # serials, in the order of their use
         self._unsent: deque[Request] = deque(maxlen=_MOST_UNSENT)
         self._adding, self._flushing = threading.RLock(), threading.RLock()
 
-    def add(self, key: Key, place: str, serial: str, credits: dict[str, int] | None) -> None:
+    def add(
+        self, key: Key, place: str, serial: str, valid_from: bytes, credits: dict[str, int] | None
+    ) -> None:
+        """`valid_from` keeps hits from before a purge apart from those after it."""
         hit = time.monotonic(), key, place, serial, credits
         with self._adding:
             is_first = not self._pending
-            self._pending.setdefault(key.namespace, []).append(hit)
+            self._pending.setdefault((key.namespace, valid_from), []).append(hit)
             self._used.setdefault(key.namespace, []).append(serial)
         if is_first:
             timer = threading.Timer(_DELAY, self.flush)
@@ -68,7 +71,7 @@ class Hits:
         with self._flushing:
             with self._adding:
                 pending, used, self._pending, self._used = self._pending, self._used, {}, {}
-            for namespace, hits in pending.items():
+            for (namespace, _), hits in pending.items():
                 self._unsent += self._requests(namespace, hits, _latest(used[namespace]))
             try:
                 if self._unsent:

@@ -57,7 +57,9 @@ class KnownEntries:
         if replies and replies[0] is not None:  # the server has yet to see the script, or is new
             store.server.run(_SAME_SERVER, key.namespace.prefix, {})
         elif replies and (loaded := self._load(store, key, entry, replies)):
-            store.hits.add(key, place, entry.stored.serial, entry.record.get("credits"))
+            store.hits.add(
+                key, place, entry.stored.serial, entry.valid_from, entry.record.get("credits")
+            )
             return entry.stored, loaded
         self._entries.pop(name, None)
         self._copied -= len(entry.copy or b"")

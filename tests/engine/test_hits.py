@@ -136,6 +136,14 @@ def test_hits_from_before_a_purge_do_not_bring_the_tenant_back(read, cache, redi
     assert redis_client.keys() == [b"cache:v1:{fleet}:purged"]
 
 
+def test_hits_from_before_a_flush_are_not_added_to_later_ones(read, cache, redis_client):
+    with cache.store.hits._flushing:
+        read("a")
+        redis_client.flushall()
+        assert [read("a"), read("a")] == [2, 2]
+    assert cache.stats("acme").hits == 1
+
+
 @pytest.mark.parametrize("cut", [b"newest", b"reason"], ids=["hits", "uncached"])
 def test_counts_whose_reply_is_cut_are_added_once(start_redis, cut):
     with Proxy(start_redis().port) as proxy, Cache(proxy.url) as cache, tenant("acme"):

@@ -156,7 +156,7 @@ def test_quota_changes_one_limit_and_keeps_the_other(tasks, command):
 
 def test_sweep_reports_and_records_itself(tasks, command):
     read_thrice(tasks, "acme")
-    assert command("sweep").startswith("Swept 1 tenant in")
+    assert command("sweep").startswith("Swept 0 tenants in")
     assert command("sweep", "--json")["at"] == pytest.approx(time.time(), abs=60)
 
 
@@ -232,7 +232,13 @@ def test_long_work_shows_progress_on_a_terminal_only(deployment, tasks, command,
         store.counter.count(store.keyspace.of(str(n)), "read", "hit")
         with tenant("0"):
             tasks.read(n)
+
+    def make_all_due():
+        store.server.call("UNLINK", store.keyspace.fleet + "due")
+
+    make_all_due()
     assert "%" not in command("sweep")
+    make_all_due()
     ours, theirs = pty.openpty()
     line = celery_command(APP, "cache", *arguments, "--json")
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=theirs) as process:

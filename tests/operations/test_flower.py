@@ -76,7 +76,7 @@ def test_the_api_reports_everything_that_the_cache_did(deployment, tasks, flower
     assert refusal["reason"]
     assert (shadow["answer"], shadow["stored_answer"]) == ("<i>answer</i> 2", "<i>answer</i> 1")
     assert [(row["task"], row["reason"]) for row in view["uncached"]] == [("read", "no_tenant")]
-    assert (view["sweep"]["tenants"], view["sweep_is_overdue"]) == (3, False)
+    assert (view["sweep"]["tenants"], view["sweep_is_overdue"]) == (0, False)
 
 
 def test_one_tenant_can_be_viewed_alone(tasks, flower, untouched):

@@ -20,7 +20,9 @@ def ask_around(tasks, suffix=""):
 
 def read_thrice(tasks, name, doc="a"):
     with tenant(name):
-        return [tasks.read(doc) for _ in range(3)]
+        values = [tasks.read(doc) for _ in range(3)]
+    tasks.cache.store.hits.flush()  # Flower and the commands are other processes
+    return values
 
 
 def start_flight(deployment, name, followers):
