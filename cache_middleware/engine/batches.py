@@ -5,6 +5,7 @@ overlap cannot deadlock.
 """
 
 import copy
+import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -69,7 +70,8 @@ class BatchPipeline(Pipeline):
             why = Uncached("bad_argument", "`each` needs a list that is not empty")
             return await self.run_uncached(call, driver, why)
         batch = _Batch(self, call, items)
-        obstacle = await driver.work(batch.begin)
+        with pauses.time_limit.get():
+            obstacle = await driver.work(batch.begin)
         if obstacle:
             result = await self.run_uncached(call, driver, obstacle)
         else:
@@ -108,6 +110,7 @@ class _Batch:
         self._outcomes: dict[_Name, Outcome | None] = {}
         self._stale: list[_Name] = []  # those that this call is to renew
         self._spans: list[str | None] = []  # of the runs that made its items
+        self._looking, self._is_interrupted = threading.Lock(), False
 
     def begin(self) -> Uncached | None:
         """Name the items, and read those that are simply stored."""
@@ -139,7 +142,7 @@ class _Batch:
         pending: dict[_Name, Ticket | None] = dict.fromkeys(self._item_of.keys() - self._values)
         deadline = time.monotonic() + (0 if would_block_loop(driver) else max_wait)
         while pending and not self._errors:
-            turn = await driver.work(self._look, pending, time.monotonic() >= deadline)
+            turn = await self._take_turn(pending, time.monotonic() >= deadline, driver)
             pending = {name: flight.ticket for name, flight in turn.followed.items()}
             if turn.leases or turn.alone:
                 if instead := await self._compute(turn, driver):
@@ -185,9 +188,35 @@ class _Batch:
         key = first.key._replace(call=name.call, variant=name.variant, tags=self._plan.tags(passed))
         return first._replace(key=key, passed=passed)
 
-    def _look(self, pending: dict[_Name, Ticket | None], is_late: bool) -> _Turn:
+    async def _take_turn(
+        self, pending: dict[_Name, Ticket | None], is_late: bool, driver: Driver
+    ) -> _Turn:
+        """A lookup goes on when its call is cancelled, and the leases that it gets must end."""
+        turn = _Turn({}, [], {})
+
+        def look() -> None:
+            with self._looking:
+                if not self._is_interrupted:
+                    self._look(turn, pending, is_late)
+
+        def resign() -> None:
+            with self._looking:
+                self._is_interrupted = True
+            self._end(turn, dict.fromkeys(turn.leases, Ending(kind="abandoned")), quiet=True)
+
+        try:
+            with pauses.time_limit.get():
+                await driver.work(look)
+        except GeneratorExit:  # nothing more may be awaited
+            raise
+        except BaseException:
+            await driver.work(resign)
+            raise
+        return turn
+
+    def _look(self, turn: _Turn, pending: dict[_Name, Ticket | None], is_late: bool) -> None:
         """Hit, follow or lead, for every item in one round trip."""
-        settings, turn = self._pipeline.host.settings, _Turn({}, [], {})
+        settings = self._pipeline.host.settings
         args = lookup_args(self._call, self._reader, settings) | {"batch": self._id}
         patience = self._call.caller.time_limit or settings.max_wait
         # In one order for all, so that equal batches do not split their items between them.
@@ -200,7 +229,8 @@ class _Batch:
             replies = self._store.run_many([lookup.request for lookup in lookups.values()])
         except CacheUnavailableError as error:
             self._pipeline.note_uncached(self._call, Uncached("unavailable", str(error)))
-            return _Turn({}, list(pending), {})
+            turn.alone.extend(pending)
+            return
         for (name, lookup), reply in zip(lookups.items(), replies, strict=True):
             found = lookup.read(reply)
             if isinstance(found, Granted):
@@ -213,7 +243,6 @@ class _Batch:
                 turn.alone.append(name)
         if turn.alone:
             self._pipeline.note_uncached(self._call, Uncached("unshared"))
-        return turn
 
     def _open(self, admitted: Admitted, stored: Stored) -> Result | None:
         with suppress(CacheUnavailableError):
@@ -301,12 +330,12 @@ class _Batch:
             dependency = dependencies.get(name, unknown)
             self._take(name, Result(outcome, value_of.get(name), error, dependency=dependency))
 
-    def _end(self, turn: _Turn, endings: dict[_Name, Ending]) -> dict[_Name, Dependency]:
+    def _end(
+        self, turn: _Turn, endings: dict[_Name, Ending], **args: Any
+    ) -> dict[_Name, Dependency]:
         call, leases = self._call, [turn.leases[name] for name in endings]
-        mode = {call.mode: True} if call.mode else {}
-        ended = end_all(
-            self._store, leases, list(endings.values()), place=call.caller.place, **mode
-        )
+        args |= {call.mode: True} if call.mode else {}
+        ended = end_all(self._store, leases, [*endings.values()], place=call.caller.place, **args)
         report(call.caller, leases, ended)
         return {
             name: dependency_after(self._store, self._plan, self._first, ending, each)
@@ -316,14 +345,16 @@ class _Batch:
     def _fall_back(self) -> None:
         """The batch is answered if every item that it lacks has an old value."""
         error = next(iter(self._errors.values()))
-        for name in (
-            self._item_of.keys() - self._values if self._call.caller.has_failed(error) else ()
-        ):
+        if not self._call.caller.has_failed(error):
+            return
+        old = {}
+        for name in self._item_of.keys() - self._values:
             failed = Result(self._outcomes.get(name), error=error)
-            result = self._pipeline.fall_back(self._call, self._admitted(name), failed)
-            if result.error is not None:
+            old[name] = self._pipeline.fall_back(self._call, self._admitted(name), failed)
+            if old[name].error is not None:
                 return
-            self._errors.pop(name, None)
+        self._errors.clear()
+        for name, result in old.items():
             self._take(name, result)
 
     def _result(self) -> Result:

@@ -131,3 +131,46 @@ def test_an_entry_depends_on_each_item_that_it_has_read(cache, runs):
 def test_a_wrong_each_is_refused(cache, policy):
     with pytest.raises(ConfigurationError, match="each"):
         cache.cached(policy)(lambda texts: texts)
+
+
+@pytest.mark.parametrize("followed", "bcdefg")  # items are tried in the order of their digests
+def test_old_values_do_not_hide_the_error_of_a_batch_that_lacks_an_item(
+    cache, runs, start, followed
+):
+    @cache.cached(Exact(0.01, version=1, each="texts", stale_if_error=60))
+    def shout(texts):
+        if texts == ["a"] and runs:
+            raise ConnectionError
+        return [runs(text) for text in texts]
+
+    shout(["a"])
+    wait_until(lambda: shout.explain(["a"]).outcome == "miss")
+    runs.gate.clear()
+    start(shout, [followed])
+    runs.await_count(2)
+    with pytest.raises(ConnectionError):
+        shout(["a", followed])
+
+
+def test_a_batch_that_is_cancelled_during_its_lookup_leads_nothing(cache, runs, monkeypatch):
+    @cache.cached(Exact(version=1, each="texts"))
+    async def embed(texts):
+        return [runs(text) for text in texts]
+
+    async def main():
+        loop, run_many = asyncio.get_running_loop(), cache.store.run_many
+
+        def cancel_at_the_lead(requests):
+            replies = run_many(requests)
+            if replies and replies[0][0] == b"lead":
+                loop.call_soon_threadsafe(call.cancel)
+            return replies
+
+        monkeypatch.setattr(cache.store, "run_many", cancel_at_the_lead)
+        call = asyncio.create_task(embed(["a", "b"]))
+        with pytest.raises(asyncio.CancelledError):
+            await call
+
+    asyncio.run(main())
+    assert [embed.explain([text]).outcome for text in "ab"] == ["miss", "miss"]
+    assert (runs, cache.stats().misses) == ([], 0)
