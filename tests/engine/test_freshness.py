@@ -155,3 +155,20 @@ def test_forgetting_a_user_leaves_no_byte_of_theirs(cache, redis_client, scope):
     assert cache.forget_user("ann") == 1
     everything = b"".join(redis_client.dump(key) for key in redis_client.scan_iter())
     assert (b"of ann" in everything, b"of bob" in everything) == (False, True)
+
+
+def test_a_remembered_error_does_not_replace_a_value_that_may_stand_in(cache, runs):
+    @cache.cached(Exact(0.01, version=1, stale_if_error=60, cache_errors={OSError: 60}))
+    def fetch():
+        if runs() > 1:
+            raise OSError
+        return "old"
+
+    fetch()
+    wait_until(lambda: fetch.explain().outcome == "miss")
+    assert ([fetch(), fetch(), fetch()], len(runs)) == (["old"] * 3, 2)
+    fetch.invalidate()
+    for _ in range(2):
+        with pytest.raises(OSError):  # noqa: PT011
+            fetch()
+    assert len(runs) == 3

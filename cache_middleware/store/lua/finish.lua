@@ -43,6 +43,16 @@ elseif old_entry and args.renew then
 end
 
 local ttl, record, is_over, too_many = args.ttl, nil, false, nil
+
+-- An error never replaces a value that may stand in for it. That value answers in its place.
+local stand_in = flight and kind == 'error' and ttl > 0 and not args.refresh
+  and stored_entry(call('HGET', namespace .. 'c:' .. args.call, args.variant))
+if stand_in and (stand_in.fallback or 0) > now then
+  stand_in.renew_at, ttl = math.min(now + ttl, stand_in.fallback), 0
+  stand_in.renewable = math.max(stand_in.renewable or 0, stand_in.renew_at)
+  write_record(stand_in, stand_in.expires)
+end
+
 if flight and kind ~= 'abandoned' then
   local sources_last = lifetime_of_sources()
   if checks > MOST_CHECKS and not sources_last then too_many = 'dependency' end
