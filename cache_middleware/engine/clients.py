@@ -1,19 +1,22 @@
 """`cache.wrap`: the engine in front of the calls of an openai or anthropic client."""
 
 import copy
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import aclosing, closing, contextmanager
+from contextlib import aclosing, closing, contextmanager, suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
 from cache_middleware.core import context
-from cache_middleware.core.errors import ConfigurationError
+from cache_middleware.core.errors import CacheError, ConfigurationError
 from cache_middleware.core.lazy import cached_property
 from cache_middleware.core.outcomes import Outcome, Uncached
 from cache_middleware.core.policy import Exact, SingleFlight
 from cache_middleware.engine.batches import pipeline_for
 from cache_middleware.engine.callers import Call, Caller
 from cache_middleware.engine.drivers import ASYNCIO, BLOCKING
+from cache_middleware.engine.invalidating import invalidate
 from cache_middleware.engine.pipeline import PipelineHost, would_block_loop
 from cache_middleware.engine.plan import Plan
 from cache_middleware.engine.relay import Relay
@@ -50,7 +53,7 @@ class ClientCache:
         if not http.is_stream:
             fetch = (_EmbeddingFetch if http.api is EMBEDDINGS else _Fetch)(http)
             return fetch.answer(BLOCKING.complete(self._call(http, fetch.run)(BLOCKING)))
-        stream = _StreamFetch(http, Relay(is_async=False))
+        stream = _StreamFetch(http, Relay(is_async=False), self._dropper(http))
         caller = _CallerOnLoop() if would_block_loop(BLOCKING) else None
         with stream.starting(partial(self._call(http, stream.run, caller), BLOCKING)):
             return stream.answer(stream.relay.first())
@@ -59,7 +62,7 @@ class ClientCache:
         if not http.is_stream:
             fetch = (_EmbeddingFetch if http.api is EMBEDDINGS else _Fetch)(http)
             return await fetch.answer(await self._call(http, fetch.run_async)(ASYNCIO))
-        stream = _StreamFetch(http, Relay(is_async=True))
+        stream = _StreamFetch(http, Relay(is_async=True), self._dropper(http))
         with stream.starting(partial(self._call(http, stream.run_async), ASYNCIO)):
             return await stream.answer(await stream.relay.items.get())
 
@@ -75,6 +78,13 @@ class ClientCache:
             args, kwargs, caller or self._new_caller(), lambda *args, **_: run(args[2]), mode
         )
         return partial(pipeline.call, call)
+
+    def _dropper(self, http: HttpCall) -> Callable[[], None]:
+        def drop() -> None:
+            with suppress(CacheError):  # the reader's own error is on its way up
+                invalidate(self._pipelines[http.api], [http.key_arguments()])
+
+        return partial(copy_context().run, drop)
 
 
 class _CallerOnLoop(Caller):
@@ -175,8 +185,8 @@ class _EmbeddingFetch(_Fetch):
 
 
 class _StreamFetch:
-    def __init__(self, http: HttpCall, relay: Relay) -> None:
-        self._http, self.relay = http, relay
+    def __init__(self, http: HttpCall, relay: Relay, drop: Callable[[], None]) -> None:
+        self._http, self.relay, self._drop = http, relay, drop
 
     @contextmanager
     def starting(self, call: Callable[[], Any]) -> Iterator[None]:
@@ -192,8 +202,11 @@ class _StreamFetch:
 
     def answer(self, first: Any) -> Any:
         if isinstance(first, Result):
-            return self._http.replay(first.unwrap())
-        return self._http.answer(self.relay.response(self._http.httpx, first))
+            response = self._http.response_for(first.unwrap())
+        else:
+            response = self.relay.response(self._http.httpx, first)
+        _drop_if_unreadable(response, self._drop)
+        return self._http.answer(response)
 
     def run(self, messages: Any) -> Reply:
         exchange = self._http.exchange(self._http.request)
@@ -231,6 +244,27 @@ class _StreamFetch:
         if (whole := recording.whole) is None:
             _keep_to_itself()
         return reply_of(response, whole or b"", is_stream=True)
+
+
+def _drop_if_unreadable(response: Any, drop: Callable[[], None]) -> None:
+    """Only a stream's reader knows its schema. If a reply does not fit, the reader closes the
+    stream with a ValueError on its way up, and will want to ask again."""
+    close, aclose, earlier = response.close, response.aclose, sys.exception()
+
+    def has_failed() -> bool:
+        return isinstance(error := sys.exception(), ValueError) and error is not earlier
+
+    def checked_close() -> None:
+        close()
+        if has_failed():
+            drop()
+
+    async def checked_aclose() -> None:
+        await aclose()
+        if has_failed():
+            await ASYNCIO.work(drop)
+
+    response.close, response.aclose = checked_close, checked_aclose
 
 
 def _keep_to_itself() -> None:

@@ -89,9 +89,12 @@ class HttpCall:
         return False
 
     def replay(self, reply: Reply) -> Any:
+        return self.answer(self.response_for(reply))
+
+    def response_for(self, reply: Reply) -> Any:
         response = self.httpx.Response(200, headers=reply.headers, content=reply.body)
         response.elapsed = timedelta(0)
-        return self.answer(response)
+        return response
 
     def answer(self, response: Any) -> Any:
         """What the SDK returns for this response. An async client's must be awaited."""

@@ -50,6 +50,10 @@ STYLES = {
 }
 
 
+def parse_stream(api, request, schema):
+    return api.stream(**request, **schema)
+
+
 async def read(thing):
     """Follow whatever an SDK returns, down to its reply or the list of its events."""
     if inspect.isawaitable(thing):

@@ -9,6 +9,7 @@ from tests.prompt.wrapped.calls import (
     APIS,
     STYLES,
     Answer,
+    parse_stream,
     read,
 )
 
@@ -50,7 +51,8 @@ def ask(request, cache, make, is_async):
     assert type(client) is type(plain)
 
     async def ask(style="create", *arguments, schema=Answer, **more):
-        call = STYLES[style](resource(client), build(*arguments, **more), {schema_argument: schema})
+        style = parse_stream if style == "parsed stream" else STYLES[style]
+        call = style(resource(client), build(*arguments, **more), {schema_argument: schema})
         return await read(call)
 
     return ask

@@ -6,6 +6,7 @@ from contextvars import copy_context
 
 import openai
 import pytest
+from pydantic import BaseModel, ValidationError
 
 from cache_middleware import (
     Exact,
@@ -120,3 +121,22 @@ def test_a_follower_pauses_its_time_limit_in_its_own_thread(gpt, provider):
     leader = gpt.responses.create(**responses(stream=True))
     assert copy_context().run(follow) == list(leader)
     assert paused_in == [threading.current_thread()]
+
+
+def test_a_stream_that_does_not_fit_its_schema_is_asked_for_again(ask, provider):
+    class Count(BaseModel):
+        number: int
+
+    async def main():
+        for _ in range(2):
+            with pytest.raises(ValidationError):
+                await ask("parsed stream", schema=Count)
+        assert len(provider.calls) == 2
+        try:
+            raise ValueError("an earlier failure, which a retry is handling")
+        except ValueError:
+            for _ in range(2):
+                await ask("parsed stream")
+        assert len(provider.calls) == 3
+
+    asyncio.run(main())
