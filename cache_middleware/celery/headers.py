@@ -21,6 +21,7 @@ _MODES = ("refresh", "bypass", "renew")
 _UNREADABLE = False  # as a header's value, it tells each later step that its tenant is unknown
 _NOT_HEADERS = frozenset({"args", "kwargs", "callbacks", "errbacks", "chain", "chord"})
 _LINKS = ("link", "link_error", "chord", "chain")
+_CANVASES = ("chain", "group", "chord")
 _MEMBERS = ("tasks", "header", "body")
 _NOTHING = CallContext()
 
@@ -137,6 +138,19 @@ def _names_in(value: Any, depth: int) -> Iterator[Any]:
                 yield from _names_in(inner, depth - 1)
 
 
+def tasks_after(options: Mapping[str, Any]) -> Iterator[str]:
+    """The names of all the tasks that a call with these options may lead to."""
+    steps = [options.get(name) for name in _LINKS]
+    for step in steps:
+        if isinstance(step, dict):
+            yield step.get("task", "")
+            steps += map((step.get("options") or {}).get, _LINKS)
+            if step.get("subtask_type") in _CANVASES:
+                steps += map(step["kwargs"].get, _MEMBERS)
+        else:
+            steps += step or ()
+
+
 def _stamped(steps: Any, stamps: dict[str, Any]) -> Any:
     """A copy, since the sender may use its signatures again for another tenant."""
     if steps is None:
@@ -145,7 +159,7 @@ def _stamped(steps: Any, stamps: dict[str, Any]) -> Any:
         return [_stamped(step, stamps) for step in steps]
     step, options = dict(steps), dict(steps.get("options") or {})
     options |= {name: _stamped(options[name], stamps) for name in _LINKS if name in options}
-    is_canvas = step.get("subtask_type") in ("chain", "group", "chord")
+    is_canvas = step.get("subtask_type") in _CANVASES
     if is_canvas:
         kwargs = step["kwargs"]
         step["kwargs"] = kwargs | {k: _stamped(kwargs[k], stamps) for k in _MEMBERS if k in kwargs}

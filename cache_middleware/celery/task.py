@@ -17,7 +17,7 @@ from cache_middleware.celery import awaiting, internals, progress, streams
 from cache_middleware.celery.arrivals import Arrivals
 from cache_middleware.celery.callers import DirectCaller, EagerCaller, QueuedCaller
 from cache_middleware.celery.dependencies import UNKNOWN
-from cache_middleware.celery.headers import errback_context
+from cache_middleware.celery.headers import errback_context, tasks_after
 from cache_middleware.celery.messages import keeping_messages
 from cache_middleware.celery.pydantic_tasks import show_models_to_options, show_models_to_templates
 from cache_middleware.celery.shortcuts import HARMLESS_OPTIONS, Shortcuts, as_received
@@ -78,8 +78,10 @@ class CachedTask(Task):  # type: ignore[misc]
         *more: Any,
         **options: Any,
     ) -> AsyncResult:
-        if self.invalidates and (sender := running.get()) and sender.task != self.name:
-            sender.refuse_storing(Uncached("wrote", self.name))  # a hit would send nothing
+        if (sender := running.get()) and sender.credits is not None:
+            for name in {self.name, *tasks_after(options)} - {sender.task}:
+                if getattr(self.app.tasks.get(name), "invalidates", None):
+                    sender.refuse_storing(Uncached("wrote", name))  # a hit would send nothing
         publish = partial(super().apply_async, args, kwargs, *more, **options)
         is_plain = self.cache is not None and not more and options.keys() <= HARMLESS_OPTIONS
         if is_plain and self.cache_shortcuts and not self.app.conf.task_always_eager:

@@ -1,5 +1,7 @@
 """A read, and a write that invalidates it."""
 
+from celery import signature
+
 from cache_middleware import Exact, TaskCache
 from tests.support.app import hold, make_app, record_run
 
@@ -19,3 +21,9 @@ def write(id, fails=False, gate=None):
         hold(gate)
     if fails:
         raise ValueError("half written")
+
+
+@app.task(cache=Exact(ttl=600))
+def send(canvas):
+    signature(canvas, app=app).delay()
+    return record_run("send")

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from celery import chain
+from celery import chain, chord, group
 
 from cache_middleware import Cache, ConfigurationError, Exact, tenant
 from cache_middleware.engine.plan import OptionError
@@ -51,6 +51,20 @@ def test_a_write_drops_its_tags_before_its_result_can_be_read(stage):
     assert value(stage.read.delay(7)) == 3
     stage.write(id=7)
     assert [value(stage.read.delay(id)) for id in (7, 8)] == [4, 1]
+
+
+@pytest.mark.deployment(APP, shared=True)
+def test_a_call_that_sends_a_write_anywhere_in_a_canvas_is_not_stored(stage):
+    read, write = stage.read.si(1), stage.write.si(2)
+    with_a_write = [
+        write,
+        read | read | write,
+        read.clone().set(link=write),
+        chord([read], read | group(read, write)),
+    ]
+    for canvas, is_stored in [*((each, False) for each in with_a_write), (read | read, True)]:
+        first, second = (value(stage.send.delay(canvas)) for _ in range(2))
+        assert (first == second) == is_stored, canvas
 
 
 @pytest.mark.deployment(APP, cache_server=True)
