@@ -60,6 +60,7 @@ def answer_members(
             continue
         batch = [first, *islice(members, _STEPS_PER_LOOKUP - 1)]
         steps = [_step(sent, args, kwargs, options) for sent, _, _ in batch]
+        steps = [None if step and step.options.get("chain") else step for step in steps]
         found = iter(_look_up([step for step in steps if step]))
         hits = {at: hit for at, step in enumerate(steps) if step and (hit := next(found))}
         for (at, hit), meta in zip(hits.items(), _write([*hits.values()]), strict=False):

@@ -14,7 +14,7 @@ from cache_middleware.core.outcomes import Outcome, Uncached
 from cache_middleware.core.reasons import warn_uncached
 from cache_middleware.engine.admission import Admitted, admit, is_quick_to_admit, own_audience
 from cache_middleware.engine.callers import Call
-from cache_middleware.engine.drivers import Driver
+from cache_middleware.engine.drivers import BLOCKING, Driver
 from cache_middleware.engine.emitting import Output
 from cache_middleware.engine.leader import Leader
 from cache_middleware.engine.plan import Plan
@@ -151,7 +151,7 @@ class Pipeline:
             key = key._replace(variant=f"{key.variant}.{new_token()}")
         # A worker's hit costs Redis a message and a result anyway, so it is counted at once.
         hits = None if call.mode or ticket or caller.place == "worker" else store.hits
-        may_know = hits and driver.may_block and not call.prepare
+        may_know = hits and driver is BLOCKING and not call.prepare  # it takes its own round trip
         if may_know and (hit := known.hit(store, key, caller.place)):
             return self._result(admitted, *hit)
         reader = running.get()

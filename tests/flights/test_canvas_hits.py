@@ -97,3 +97,16 @@ def test_an_errback_still_fires_for_a_later_step(stage):
     result = steps.apply_async(link_error=stage.note_error.s())
     assert isinstance(value(result), stage.QuotaError)
     stage.await_runs(["errback", result.id, "code 429"])
+
+
+def test_a_group_is_looked_up_together_however_often_it_is_sent(stage, monkeypatch):
+    server, reads_alone = stage.cache.store.server, []
+    monkeypatch.setattr(server, "read", lambda *call: reads_alone.append(call))
+    for _ in range(3):
+        assert value(group(map(stage.stored.s, "abc")).delay()) == ["a 1", "b 1", "c 1"]
+    assert reads_alone == []
+
+
+def test_a_member_with_later_steps_goes_to_a_worker(stage):
+    group(stage.stored.s("a").set(chain=[stage.note.s("later")])).delay()
+    stage.await_runs(["later", "a 1", "acme"])
