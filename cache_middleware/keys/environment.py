@@ -16,6 +16,9 @@ _CREDENTIAL = re.compile(
 # SORT_KEY and EOS_TOKEN are no secrets, so under these names the value must look like one.
 _MAYBE_CREDENTIAL = re.compile(r"(^|_)(KEY|TOKEN|PASS)$")
 _RANDOM = re.compile(r"\S*[A-Za-z0-9+/]{20}\S*")
+# Nothing but keys of 32 bytes, such as the cache's own: rotating them must not give a new version.
+_NAMES_KEYS = re.compile(r"(^|_)KEY(S|RING)?(_|\d|$)")
+_ONLY_KEYS = re.compile(r"""[\s"'\[]*([\w+/-]{43}=[\s"',;:\]]*)+""", re.ASCII)
 _PASSWORD_IN_URL = re.compile(r"(://[^/:@\s]*):[^/\s]*@")
 # Kept narrow: BLOB_CONTAINER_NAME or a bare HOST may well choose the data.
 _OF_THE_HOST = re.compile(
@@ -55,7 +58,11 @@ def is_left_out(name: str, value: object, ignored: Collection[str]) -> bool:
 def is_credential(name: str, value: object) -> bool:
     name = name.upper()
     is_random = type(value) is str and _RANDOM.fullmatch(value)
-    return bool(_CREDENTIAL.search(name) or (is_random and _MAYBE_CREDENTIAL.search(name)))
+    return bool(
+        _CREDENTIAL.search(name)
+        or (is_random and _MAYBE_CREDENTIAL.search(name))
+        or (_NAMES_KEYS.search(name) and _holds_only_keys(value))
+    )
 
 
 def without_password(text: str) -> str:
@@ -100,6 +107,11 @@ def settings_classes() -> list[type]:
     for cls in classes:
         classes += cls.__subclasses__()
     return classes
+
+
+def _holds_only_keys(value: object) -> bool:
+    texts = value if isinstance(value, list | tuple) and value else [value]
+    return all(type(text) is str and _ONLY_KEYS.fullmatch(text) for text in texts)
 
 
 def _is_put_together(name: str, is_named: Names) -> bool:

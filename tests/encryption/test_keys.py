@@ -1,5 +1,8 @@
 """Wrong keys, rotation, and turning encryption on."""
 
+import json
+import os
+import subprocess
 import sys
 
 import pytest
@@ -41,6 +44,27 @@ def test_keys_rotate_without_a_cold_cache(new_cache):
     assert define(done, "fourth")("a") == "fourth"
     with pytest.raises(ConfigurationError, match="not among"):
         new_cache([OLD])
+
+
+@pytest.mark.parametrize("name", ["CACHE_KEYS", "CACHE_KEY", "CACHE_KEY_2"])
+def test_keys_in_a_variable_are_no_part_of_a_version(redis_url, tmp_path, name):
+    (tmp_path / "clinic.py").write_text(f"""
+import os, re
+from cache_middleware import Cache, Exact
+keys = re.findall(r"[\\w-]+=", os.environ["{name}"])
+cache = Cache("{redis_url}", default_tenant="acme", encryption_keys=keys)
+@cache.cached(Exact())
+def look_up():
+    print("ran")
+""")
+
+    def runs(keys):
+        program = [sys.executable, "-c", "import clinic; clinic.look_up()"]
+        return b"ran" in subprocess.check_output(
+            program, cwd=tmp_path, env=os.environ | {name: keys}
+        )
+
+    assert [*map(runs, [OLD, f"{OLD},{NEW}\n", json.dumps([NEW, OLD])])] == [True, False, False]
 
 
 def test_a_wrong_key_fails_at_once_and_says_how_to_give_a_lost_one_up(new_cache, redis_client):
