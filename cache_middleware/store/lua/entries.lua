@@ -70,11 +70,6 @@ local function add_late_tags(flight)
   return true
 end
 
--- Until when an entry can answer anybody: fresh, stale while it is renewed, or after an error.
-local function useful_until(record)
-  return math.max(record.fresh or 0, record.renewable or 0, record.fallback or 0)
-end
-
 -- Members sort by the stamp of their storing, so the index is also the log that local indexes follow.
 local function index_by_meaning(record)
   local members = namespace .. 'm:' .. args.scope

@@ -86,6 +86,11 @@ end
 -- What this script has dropped. `entries` counts those that could still have answered.
 local dropped = {records = 0, bytes = 0, entries = 0, work = 0}
 
+-- Until when an entry can answer anybody: fresh, stale while it is renewed, or after an error.
+local function useful_until(record)
+  return math.max(record.fresh or 0, record.renewable or 0, record.fallback or 0)
+end
+
 local function has_dropped_enough()
   return dropped.work >= MOST_WORK or dropped.bytes >= BATCH_BYTES
 end
@@ -120,7 +125,7 @@ local function drop(serial, is_replaced)
   if record.is_read then unpoint(record, 'o:' .. serial) end
   if record.fresh then
     unpoint(record, record.variant)
-    if record.fresh > now and (args.purge or read_valid_from() and tonumber(serial) >= valid_from) then
+    if useful_until(record) > now and (args.purge or read_valid_from() and tonumber(serial) >= valid_from) then
       dropped.entries = dropped.entries + 1
     end
   end
