@@ -20,7 +20,8 @@ from uuid import uuid4
 import pytest
 from celery import Celery, current_app
 
-from cache_middleware.admin.actions import cached_tasks, task_cache_of
+from cache_middleware.admin.actions import task_cache_of
+from cache_middleware.admin.names import cached_tasks
 from cache_middleware.celery.cache import TaskCache
 from cache_middleware.celery.task import CachedTask
 from cache_middleware.core import context

@@ -1,32 +1,34 @@
 """What an operator can do, whether from a terminal or from Flower."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from celery import Celery
 
+from cache_middleware.admin import names
 from cache_middleware.admin.formats import counted
 from cache_middleware.admin.matches import invalidate_match
-from cache_middleware.admin.savings import is_known
+from cache_middleware.admin.savings import is_global, is_known
 from cache_middleware.celery.cache import TaskCache
-from cache_middleware.celery.task import CachedTask, has_policy
 from cache_middleware.core import context
 from cache_middleware.core.errors import ConfigurationError, RequestError
-from cache_middleware.engine.invalidating import Form
+from cache_middleware.engine import invalidating
 from cache_middleware.store import upkeep
-from cache_middleware.store.activity import read_disabled
-from cache_middleware.store.keyspace import NO_TENANT_ID, Namespace, tag_id
+from cache_middleware.store.keyspace import GLOBAL_ID, NO_TENANT_ID, Namespace, tag_id
 from cache_middleware.store.statistics import TenantRecord, read_tenants
 
+LIMITS = ("max_bytes", "max_entries")
 _NOTHING_STORED = "Nothing was stored for this tenant. Is its name spelt right?"
 
 Reply = dict[str, Any]  # what was done, and as "message" in a sentence that names no tenant
 
 
 class Tenant(NamedTuple):
+    """Or the global entries, which have a quota and statistics as a tenant has."""
+
     record: TenantRecord
     full_name: str | None  # None where it was named by id, and the server knows only its start
 
@@ -34,10 +36,11 @@ class Tenant(NamedTuple):
     def namespace(self) -> Namespace:
         return self.record.namespace._replace(name=self.record.name or "")
 
-    def name(self) -> str:
-        if self.full_name is None:
+    def calling(self, user: str | None = None) -> AbstractContextManager[None]:
+        """The context of a call that this tenant makes."""
+        if self.full_name is None and not is_global(self.record):
             raise RequestError("this needs the tenant's whole name, not its id")
-        return self.full_name
+        return context.changed(tenant=self.full_name, user=user, allows_default=False)
 
 
 def task_cache_of(app: Celery) -> TaskCache:
@@ -60,13 +63,18 @@ def find_tenant(cache: TaskCache, name: str | None, id: str | None) -> Tenant | 
         return None
     if not re.fullmatch(f"[0-9a-f]{{32}}|{NO_TENANT_ID}", id):
         raise RequestError("a tenant's id is 32 hexadecimal digits")
-    record = next(read_tenants(cache.store, [keyspace.by_id(id)]))
+    namespace = keyspace.shared if id == GLOBAL_ID else keyspace.by_id(id)
+    record = next(read_tenants(cache.store, [namespace]))
     return Tenant(record, record.name if keyspace.of(record.name).id == id else None)
 
 
-def require_tenant(cache: TaskCache, name: str | None, id: str | None) -> Tenant:
-    """The one that is given, or else the app's default."""
+def require_tenant(
+    cache: TaskCache, name: str | None, id: str | None, task: str | None = None
+) -> Tenant:
+    """The one that is given, or else the app's default. A global task needs none."""
     default = cache.settings.default_tenant
+    if name is None and id is None and names.is_global(cache, task):
+        id = GLOBAL_ID
     if tenant := find_tenant(cache, name, id) or find_tenant(cache, default, None):
         return tenant
     raise RequestError("name a tenant: the app has no task_cache_default_tenant")
@@ -77,53 +85,71 @@ def refuse_one_tenant(name: str | None, id: str | None) -> None:
         raise RequestError("give one tenant or all tenants, not both")
 
 
-def cached_tasks(cache: TaskCache) -> dict[str, CachedTask]:
-    tasks = cache.app.tasks.items()
-    return {name: task for name, task in tasks if isinstance(task, CachedTask) and has_policy(task)}
-
-
-def task_for_call(cache: TaskCache, name: str, call: Form) -> CachedTask:
-    tasks = cached_tasks(cache)
-    task = tasks[known_task(name, tasks)]
-    assert task.cache_pipeline  # the task has a policy, and the app a store
-    try:
-        task.cache_pipeline.plan.parameters.bind(*call)
-    except TypeError as error:
-        raise RequestError(f"{name} does not take these arguments: {error}") from None
-    return task
-
-
-def known_task(name: str, names: Iterable[str]) -> str:
-    """Acting on a misspelt task would look done and do nothing."""
-    if name in (names := sorted(names)):
-        return name
-    close = [each for each in names if each.endswith(f".{name}")] or get_close_matches(name, names)
-    raise RequestError(f"{name!r} is no cached task." + (f" Is it {close[0]}?" if close else ""))
-
-
-def fleet_tasks(cache: TaskCache) -> set[str]:
-    """Also those that only other code than this process's knows."""
-    fleet = cache.store.fleet.view()
-    return {*cached_tasks(cache), *fleet.versions, *read_disabled(cache.store)}
-
-
 def switch(cache: TaskCache, task: str, *, on: bool) -> Reply:
-    cache.store.fleet.switch(known_task(task, fleet_tasks(cache)), on=on)
+    cache.store.fleet.switch(names.require_cached(cache, task), on=on)
     message = f"Caching of {task} is {'on' if on else 'off'} for the whole fleet."
     return {"task": task, "disabled": not on, "message": message}
 
 
-def tenant_to_purge(cache: TaskCache, name: str | None, id: str | None) -> Tenant:
-    """Never the default: a forgotten name must not purge it."""
+def named_tenant(cache: TaskCache, name: str | None, id: str | None) -> Tenant:
+    """Never the default: a name that was left out must not erase anything of it."""
     if tenant := find_tenant(cache, name, id):
         return tenant
-    raise RequestError("name the tenant to purge")
+    raise RequestError("name the tenant: nothing is erased from the default one unasked")
 
 
 def purge(cache: TaskCache, tenant: Tenant) -> Reply:
-    entries, found = upkeep.purge(cache.store, tenant.namespace), is_known(tenant.record)
-    message = f"Purged the tenant and {_entries(entries)}." if found else _NOTHING_STORED
-    return {"entries": entries, "found": found, "message": message}
+    entries = upkeep.purge(cache.store, tenant.namespace)
+    what = "the global statistics" if is_global(tenant.record) else "the tenant"
+    return _dropped(tenant, entries, f"Purged {what} and {_entries(entries)}.")
+
+
+def check_forgetting(tenant: Tenant, user: str) -> None:
+    if is_global(tenant.record) or tenant.record.name is None:
+        raise RequestError("a user belongs to a tenant: name it")
+    if not user:
+        raise RequestError("name the user to forget")
+
+
+def forget_user(cache: TaskCache, tenant: Tenant, user: str) -> Reply:
+    """The reply is logged, so neither it nor an error holds the user's id."""
+    check_forgetting(tenant, user)
+    entries = invalidating.forget_user(cache.store, tenant.namespace, user)
+    cache.check_prefix()
+    message = f"Forgot the user, with {_entries(entries)}."
+    if not entries:
+        message = "Nothing is left of the user, who had no entry. Is the id spelt right?"
+    return _dropped(tenant, entries, message)
+
+
+def quota(cache: TaskCache, tenant: Tenant, changes: Mapping[str, int | None]) -> Reply:
+    """`changes` has max_bytes, max_entries or neither. None resets a limit to the app's."""
+    record = tenant.record
+    if changes:
+        if record.name is None:
+            raise RequestError("calls without a tenant store nothing, so they have no quota")
+        if not all(limit is None or 0 <= limit < 2**53 for limit in changes.values()):
+            raise RequestError("a limit must be zero or more, and below 2**53")
+        wanted = {limit: getattr(record, limit) for limit in record.own_quota} | dict(changes)
+        upkeep.set_quota(
+            cache.store, tenant.namespace, wanted.get("max_bytes"), wanted.get("max_entries")
+        )
+        [record] = read_tenants(cache.store, [tenant.namespace])
+    return {
+        "tenant": record.name,
+        "tenant_id": record.namespace.id,
+        **{name: getattr(record, name) for name in ("entries", "bytes", *LIMITS)},
+        "own_limits": sorted(record.own_quota),
+        "dropped": max(0, tenant.record.entries - record.entries),
+    }
+
+
+def explain(
+    cache: TaskCache, tenant: Tenant, task: str, call: invalidating.Form, user: str | None
+) -> Reply:
+    cached, (args, kwargs) = _callable(cache, tenant, task, call), call
+    with tenant.calling(user):
+        return dict(cached.explain(*args, **kwargs)._asdict())
 
 
 @dataclass(frozen=True)
@@ -149,19 +175,18 @@ class Invalidation:
         if self.key is not None:
             entries = upkeep.invalidate_call(cache.store, tenant.namespace, self.key)
         elif self.match is not None:
-            policies = {name: task.cache for name, task in cached_tasks(cache).items()}
+            policies = {name: task.cache for name, task in names.cached_tasks(cache).items()}
             entries = invalidate_match(cache.store, tenant.namespace, self.match, policies)
         elif self.task is not None and self._is_call:
             args, kwargs = self.args or [], self.kwargs or {}
-            task = task_for_call(cache, self.task, (args, kwargs))
-            with context.tenant(tenant.name()):
-                entries = task.invalidate(*args, **kwargs)
-        else:
-            tag = self._tag(cache, tenant.record.counters)
-            entries = upkeep.invalidate_tag(cache.store, tenant.namespace, tag)
-        found = is_known(tenant.record)
-        message = f"Invalidated {_entries(entries)}." if found else _NOTHING_STORED
-        return {"entries": entries, "found": found, "message": message}
+            cached = _callable(cache, tenant, self.task, (args, kwargs))
+            with tenant.calling():
+                entries = cached.invalidate(*args, **kwargs)
+        else:  # as in code, it reaches the global entries too, since they answer this tenant
+            tag, store = self._tag(cache, [tenant.record]), cache.store
+            namespaces = {each.id: each for each in (tenant.namespace, store.keyspace.shared)}
+            entries = sum(upkeep.invalidate_tag(store, each, tag) for each in namespaces.values())
+        return _dropped(tenant, entries, f"Invalidated {_entries(entries)}.")
 
     def in_each(self, cache: TaskCache, namespaces: Iterable[Namespace]) -> Reply:
         if not self.is_broad:
@@ -180,10 +205,22 @@ class Invalidation:
     def _is_call(self) -> bool:
         return self.args is not None or self.kwargs is not None
 
-    def _tag(self, cache: TaskCache, former_tasks: Iterable[str] = ()) -> str:
+    def _tag(self, cache: TaskCache, records: Iterable[TenantRecord] = ()) -> str:
         if self.task is None:
             return tag_id("tag", self.tag or "")
-        return tag_id("task", known_task(self.task, {*fleet_tasks(cache), *former_tasks}))
+        return tag_id("task", names.require_cached(cache, self.task, records))
+
+
+def _callable(cache: TaskCache, tenant: Tenant, task: str, call: invalidating.Form) -> Any:
+    cached = names.callable_with(cache, task, call)
+    if is_global(tenant.record) and not names.is_global(cache, task):
+        raise RequestError(f"the entries of {task} are not global: name a tenant")
+    return cached
+
+
+def _dropped(tenant: Tenant, entries: int, message: str) -> Reply:
+    found = bool(entries) or is_known(tenant.record) or is_global(tenant.record)
+    return {"entries": entries, "found": found, "message": message if found else _NOTHING_STORED}
 
 
 def _entries(count: int) -> str:

@@ -3,8 +3,11 @@
 import heapq
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from cache_middleware.admin.savings import Row, ranked
+from cache_middleware.celery.cache import TaskCache
+from cache_middleware.core.errors import CacheError
 from cache_middleware.semantic.learning.reports import read_learning
 from cache_middleware.semantic.records import KINDS, MatchRecord, read_records
 from cache_middleware.store.activity import RecentCall, RunningFlight, Sweep
@@ -58,13 +61,13 @@ def match_rows(
     return [_match_row(match, names[match.namespace]) for match in matches]
 
 
+def learns(record: TenantRecord) -> bool:
+    return any(counts["example"] for counts in record.counters.values())
+
+
 def learning_rows(store: Store, records: Sequence[TenantRecord]) -> list[Row]:
     """For each tenant and task that learns, those with the most examples first."""
-    learners = {
-        record.namespace: record
-        for record in records
-        if any(counts["example"] for counts in record.counters.values())
-    }
+    learners = {record.namespace: record for record in filter(learns, records)}
     rows = [
         {"tenant": record.name, "tenant_id": report.namespace.id}
         | dict(list(report._asdict().items())[1:], error=report.error, interval=report.interval)
@@ -85,6 +88,14 @@ def never_hit_rows(records: Collection[TenantRecord], total: TenantRecord) -> li
             if changes := record and changes_in(record.samples[task]):
                 rows.append({"task": task, "misses": counts["miss"], **changes._asdict()})
     return ranked(rows, "misses")
+
+
+def waiting_calls(cache: TaskCache) -> dict[str, int] | None:
+    """By queue. None if the broker, which holds them, is not Redis or does not answer."""
+    with suppress(CacheError):
+        if parked := cache.parked_calls:
+            return {queue: calls for queue, calls in sorted(parked.counts().items()) if calls}
+    return None
 
 
 def is_overdue(sweep: Sweep | None, now: float, interval: float) -> bool:

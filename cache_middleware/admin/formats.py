@@ -1,8 +1,11 @@
 """Figures and names as people read them."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
-from cache_middleware.store.keyspace import NO_TENANT_ID
+from cache_middleware.core.errors import RequestError
+from cache_middleware.store.keyspace import GLOBAL_ID, NO_TENANT_ID
 
 NOTHING = "-"
 # Each outcome, and the column of a row of savings that counts it.
@@ -10,10 +13,12 @@ COLUMNS = {
     "hit": "hits",
     "semantic_hit": "semantic_hits",
     "shared": "shared",
+    "stale": "stale",
     "miss": "misses",
     "uncached": "uncached",
 }
 MATCHES = {"hit": "Served", "refusal": "Refused", "shadow": "Shadow"}
+KINDS = {"function": "Function", "client": "Wrapped client", "layer": "Standalone layer"}
 PLACES = {"caller": "at the caller", "worker": "in a worker"}
 SIZE_UNITS = {"TB": 1024**4, "GB": 1024**3, "MB": 1024**2, "KB": 1024, "B": 1}
 _TIME_UNITS = {"d": 86_400, "h": 3600, "min": 60, "s": 1, "ms": 0.001}
@@ -44,6 +49,13 @@ def size(byte_count: int) -> str:
     return _in_largest_unit(byte_count, SIZE_UNITS) or "0 B"
 
 
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"\s*(\d{1,18}(?:\.\d+)?)\s*(?:([KMGT])I?B?|B)?\s*", text.upper())
+    if not match:
+        raise RequestError("write a size as 500000, 64KB, 100MB or 1.5GB")
+    return int(float(match[1]) * SIZE_UNITS[f"{match[2] or ''}B"])
+
+
 def duration(seconds: float) -> str:
     return _in_largest_unit(seconds, _TIME_UNITS) or "0 s"
 
@@ -59,7 +71,34 @@ def outcome(name: str) -> str:
 def tenant(name: str | None, id: str) -> str:
     if id == NO_TENANT_ID:
         return "(no tenant)"
+    if id == GLOBAL_ID:
+        return "(global entries)"
     return printable(name) if name and name.strip() else f"(unnamed {id[:8]})"
+
+
+def notes(row: Mapping[str, Any]) -> list[str]:
+    """What few tasks have to say, so that it needs no column."""
+    counts = (
+        (row["stale"], "stale answer", "stale answers"),
+        (row["renewals"], "renewal", "renewals"),
+        (row["remembered_errors"], "remembered error", "remembered errors"),
+    )
+    kind = [KINDS[row["kind"]]] if row["kind"] in KINDS else []
+    return kind + [counted(*each) for each in counts if each[0]]
+
+
+def learning_state(row: Mapping[str, Any]) -> str:
+    if not row["is_serving"]:
+        return "holds back"
+    return "would serve" if row["is_shadow"] else "serves"
+
+
+def interval(shares: tuple[float, float]) -> str:
+    return " to ".join(map(percent, shares))
+
+
+def dependencies(calls: Mapping[str, int]) -> str:
+    return ", ".join(f"{counted(n, 'call', 'calls')} of {task}" for task, n in calls.items())
 
 
 def sentence(text: str) -> str:

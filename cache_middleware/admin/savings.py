@@ -1,13 +1,16 @@
 """What the cache has saved, for a tenant, a task or the whole fleet."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from cache_middleware.admin import names
+from cache_middleware.celery.cache import TaskCache
 from cache_middleware.core.reasons import REASONS
 from cache_middleware.prompt.usage import currency_of, read_usage
-from cache_middleware.store.keyspace import Namespace
+from cache_middleware.store.activity import read_disabled
+from cache_middleware.store.keyspace import GLOBAL_ID, Namespace
 from cache_middleware.store.statistics import TenantRecord, summarize
 
 _NOBODY = TenantRecord(
@@ -25,10 +28,13 @@ class Savings(NamedTuple):
     hits: int
     semantic_hits: int
     shared: int
+    stale: int
     misses: int
     uncached: int
     saved_calls: int  # which needed no run of their own
     hit_rate: float | None  # their share of all calls
+    remembered_errors: int  # among the hits
+    renewals: int  # runs for stale entries, which are no calls
     refused: int  # matches by meaning
     seconds_saved: float
     tokens_saved: int  # which our own hits never sent or received
@@ -49,10 +55,13 @@ def savings(record: TenantRecord) -> Savings:
         hits=stats.hits,
         semantic_hits=stats.semantic_hits,
         shared=stats.shared,
+        stale=stats.stale,
         misses=stats.misses,
         uncached=stats.uncached,
         saved_calls=answered,
         hit_rate=answered / calls if calls else None,
+        remembered_errors=stats.remembered_errors,
+        renewals=stats.renewals,
         refused=stats.refused,
         seconds_saved=stats.seconds_saved,
         tokens_saved=sum(
@@ -91,6 +100,10 @@ def is_known(record: TenantRecord) -> bool:
     return bool(record.counters or record.bytes or record.since or record.own_quota)
 
 
+def is_global(record: TenantRecord) -> bool:
+    return record.namespace.id == GLOBAL_ID
+
+
 def total_row(record: TenantRecord) -> Row:
     return savings(record)._asdict() | {"entries": record.entries, "bytes": record.bytes}
 
@@ -100,20 +113,32 @@ def tenant_row(record: TenantRecord) -> Row:
     return {
         "tenant": record.name,
         "tenant_id": record.namespace.id,
+        "is_global": is_global(record),
         **total_row(record),
         "max_bytes": record.max_bytes,
         "max_entries": record.max_entries,
+        "own_limits": sorted(record.own_quota),
         "quota_used": max((used / limit for used, limit in limits if limit), default=0),
     }
 
 
-def task_rows(
-    record: TenantRecord, cached: Collection[str], disabled: Collection[str]
-) -> list[Row]:
-    """The busiest first. A task that is not `cached` may still save at its LLM provider."""
+def tenant_rows(records: Iterable[TenantRecord]) -> list[Row]:
+    return [tenant_row(record) for record in records if not is_global(record)]
+
+
+def global_row(records: Iterable[TenantRecord]) -> Row | None:
+    """The entries with `scope="global"`, if any are on record."""
+    return next(map(tenant_row, filter(is_global, records)), None)
+
+
+def task_rows(cache: TaskCache, record: TenantRecord) -> list[Row]:
+    """The busiest first. A task that is not cached may still save at its LLM provider."""
+    cached, disabled = names.cached_names(cache, [record]), read_disabled(cache.store)
     rows = [
-        {"task": task, **savings(only_task(record, task))._asdict()}
+        {"task": task, "kind": names.kind_of(cache, task, cached)}
+        | savings(only_task(record, task))._asdict()
         | {"is_cached": task in cached, "disabled": task in disabled}
+        | {"is_imported": names.imported(cache, task) is not None}
         for task in sorted({*record.counters, *cached})
     ]
     return ranked(rows, "calls")

@@ -8,14 +8,12 @@ from cache_middleware.core.errors import ConfigurationError, NoTenantError
 from cache_middleware.core.lazy import cached_property
 from cache_middleware.core.policy import Seconds, SingleFlight
 from cache_middleware.core.reasons import REASONS
-from cache_middleware.engine import tracing
+from cache_middleware.engine import invalidating, tracing
 from cache_middleware.engine.callers import Caller
 from cache_middleware.engine.functions import Cached, awaitable, cache_function, name_for
 from cache_middleware.engine.results import Observer
 from cache_middleware.engine.settings import SHORTEST_LEASE, Settings
 from cache_middleware.engine.writes import Writes
-from cache_middleware.semantic import records
-from cache_middleware.semantic.learning.forgetting import forget_examples
 from cache_middleware.store import sweeps, upkeep
 from cache_middleware.store.address import Address
 from cache_middleware.store.encryption import Keys, cipher_for
@@ -113,12 +111,10 @@ class Cache:
 
     def forget_user(self, id: str) -> int:
         """Leave nothing of one user of the current tenant, and return the count of entries."""
-        owner = tag_id("user", checks.text("id", id))
+        id = checks.text("id", id)
         if self.settings.address is None:
             return 0
-        entries = upkeep.invalidate_tag(self.store, self._namespace(), owner)
-        records.forget_user(self.store, self._namespace(), owner)
-        forget_examples(self.store, self._namespace(), owner)
+        entries = invalidating.forget_user(self.store, self._namespace(), id)
         self.check_prefix()
         return entries
 

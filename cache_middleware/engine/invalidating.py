@@ -1,4 +1,4 @@
-"""Drops whatever would answer one call."""
+"""Drops whatever would answer one call, or all of one user."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -8,8 +8,11 @@ from cache_middleware.core.codec import EncodingError
 from cache_middleware.core.errors import NoTenantError
 from cache_middleware.engine.callers import Call, Caller
 from cache_middleware.engine.pipeline import Pipeline
+from cache_middleware.semantic import records
+from cache_middleware.semantic.learning.forgetting import forget_examples
 from cache_middleware.store import upkeep
-from cache_middleware.store.keyspace import Key
+from cache_middleware.store.keyspace import Key, Namespace, tag_id
+from cache_middleware.store.store import Store
 
 Form = tuple[Sequence[Any], Mapping[str, Any]]
 
@@ -37,3 +40,12 @@ def invalidate(pipeline: Pipeline, forms: Iterable[Form]) -> int:
     if pipeline.semantic:
         dropped += pipeline.semantic.invalidate(tenant, [(key, calls[key.call]) for key in keys])
     return dropped
+
+
+def forget_user(store: Store, namespace: Namespace, id: str) -> int:
+    """The entries and flights go first, so that nothing records the user again."""
+    owner = tag_id("user", id)
+    entries = upkeep.invalidate_tag(store, namespace, owner)
+    records.forget_user(store, namespace, owner)
+    forget_examples(store, namespace, owner)
+    return entries

@@ -13,7 +13,7 @@ def install(*, tenant_metrics: bool = False) -> None:
     # Only now: `celery cache --help` imports this package, also where Flower is not installed.
     from tornado.web import url
 
-    from cache_middleware.flower import handlers, internals
+    from cache_middleware.flower import api, handlers, internals
     from cache_middleware.flower.dashboard import TENANT_METRICS, dashboard_of
 
     if checks.flag("tenant_metrics", tenant_metrics):
@@ -21,7 +21,7 @@ def install(*, tenant_metrics: bool = False) -> None:
     routes = [
         url(r"/cache", handlers.Page, name="cache"),
         url(r"/api/cache", handlers.Overview, name="cache_api"),
-        url(r"/api/cache/(invalidate|purge|disable|enable)", handlers.Action),
+        url(f"/api/cache/({'|'.join(api.FIELDS)})", handlers.Action),
         url(r"/metrics", handlers.Metrics),
     ]
     internals.extend(routes, on_start=lambda flower: dashboard_of(flower).start())

@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 
 from celery import Celery
 
-from cache_middleware.admin.actions import cached_tasks, task_cache_of
+from cache_middleware.admin.actions import task_cache_of
+from cache_middleware.admin.details import waiting_calls
+from cache_middleware.admin.names import cached_tasks
 from cache_middleware.celery.cache import TaskCache
 from cache_middleware.core.errors import CacheError
 from cache_middleware.flower.metrics import Exporter
@@ -66,13 +68,13 @@ class Dashboard:
         with suppress(CacheError):
             snapshot = await self.snapshot(patient=True)
         waiting: dict[str, int] = {}
-        with suppress(CacheError):  # they are in the broker, which may be another server
+        with suppress(CacheError):  # an app without a TaskCache
             waiting = await self.run(_waiting_by_queue)
         text = self._threads.submit(self._exporter.text, snapshot, waiting)
         return await asyncio.wrap_future(text)
 
     def forget(self) -> None:
-        """After a purge, let go of all that was read of the tenant."""
+        """After a purge or a new quota, let go of all that was read of the tenant."""
         self._kept = None
         self._read_once()
 
@@ -115,6 +117,6 @@ def _is_due(snapshot: Snapshot) -> bool:
 
 
 def _waiting_by_queue(cache: TaskCache) -> dict[str, int]:
-    if (parked := cache.parked_calls) is None:
+    if (waiting := waiting_calls(cache)) is None:
         return {}
-    return dict.fromkeys(cache.app.amqp.queues, 0) | parked.counts()
+    return dict.fromkeys(cache.app.amqp.queues, 0) | waiting

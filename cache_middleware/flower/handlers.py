@@ -1,6 +1,5 @@
 """The routes. Each follows Flower's rules for authentication and for read-only mode."""
 
-import json
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,27 +10,16 @@ from urllib.parse import urlencode, urlsplit
 
 from tornado.web import HTTPError, authenticated
 
-from cache_middleware.admin import actions, formats
-from cache_middleware.celery.cache import TaskCache
+from cache_middleware.admin import formats
 from cache_middleware.core.errors import CacheError, CacheUnavailableError, RequestError
-from cache_middleware.flower import internals
+from cache_middleware.flower import api, internals
 from cache_middleware.flower.chart import chart
 from cache_middleware.flower.dashboard import dashboard_of
 from cache_middleware.flower.overview import Query, overview
 
 logger = logging.getLogger("cache_middleware.flower")
 
-_MAX_BODY_BYTES = 4 * 1024 * 1024
 _SESSION_ENDED = "Your session has ended, and nothing was done. Reload the page to log in again."
-_TENANT = {"tenant": str, "tenant_id": str}
-_TARGET = {"key": str, "match": str, "tag": str, "task": str, "args": list, "kwargs": dict}
-_FIELDS: dict[str, dict[str, type]] = {
-    "invalidate": {**_TENANT, **_TARGET, "all_tenants": bool},
-    "purge": {**_TENANT},
-    "disable": {"task": str},
-    "enable": {"task": str},
-}
-_JSON_TYPES = {str: "a string", list: "an array", dict: "an object", bool: "true or false"}
 
 
 class _Route(internals.BaseHandler):  # type: ignore[misc]
@@ -120,17 +108,19 @@ class Action(_Route, internals.BaseApiHandler):  # type: ignore[misc]
 
     @authenticated
     async def post(self, action: str) -> None:
-        if self.application.options.read_only:
+        is_change = action != "explain"  # which is posted to keep its arguments out of the URL
+        if is_change and self.application.options.read_only:
             raise HTTPError(HTTPStatus.FORBIDDEN, "Read only mode is enabled")
         # No form can send this type, and no other site's script may without asking first.
         if self.request.headers.get("Content-Type", "").partition(";")[0] != "application/json":
             raise HTTPError(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "Send application/json")
         dashboard = dashboard_of(self.application)
         with _as_http_error():
-            reply = await dashboard.run(_act, action, self.request.body)
-        if action == "purge":
+            reply = await dashboard.run(api.act, action, self.request.body)
+        if action in ("purge", "quota"):
             dashboard.forget()
-        logger.info("Cache action '%s': %s", action, reply["message"])
+        if is_change:
+            logger.info("Cache action '%s': %s", action, reply["message"])
         self.write(reply)
 
 
@@ -139,39 +129,6 @@ class Metrics(internals.Metrics):  # type: ignore[misc]
         ours = await dashboard_of(self.application).metrics()
         await super().get()
         self.write(ours)
-
-
-def _act(cache: TaskCache, action: str, raw_body: bytes) -> dict[str, Any]:
-    body = _parsed(raw_body, _FIELDS[action])
-    if action in ("disable", "enable"):
-        if "task" not in body:
-            raise RequestError("name a task")
-        return actions.switch(cache, body["task"], on=action == "enable")
-    name, id = body.get("tenant"), body.get("tenant_id")
-    if action == "purge":
-        return actions.purge(cache, actions.tenant_to_purge(cache, name, id))
-    invalidation = actions.Invalidation(**{field: body.get(field) for field in _TARGET})
-    if not body.get("all_tenants"):
-        return invalidation.in_tenant(cache, actions.require_tenant(cache, name, id))
-    actions.refuse_one_tenant(name, id)
-    return invalidation.in_each(cache, cache.store.namespaces())
-
-
-def _parsed(raw_body: bytes, types: dict[str, type]) -> dict[str, Any]:
-    if len(raw_body) > _MAX_BODY_BYTES:
-        raise RequestError(f"the body is larger than {formats.size(_MAX_BODY_BYTES)}")
-    try:
-        body = json.loads(raw_body)
-    except (ValueError, RecursionError):
-        body = None
-    if not isinstance(body, dict):
-        raise RequestError("the body must be a JSON object")
-    for name, value in body.items():
-        if name not in types:  # ignoring a misspelt `args` would invalidate the whole task
-            raise RequestError(f"{name[:50]!r} is none of {', '.join(types)}")
-        if not isinstance(value, types[name]):
-            raise RequestError(f"{name} must be {_JSON_TYPES[types[name]]}")
-    return body
 
 
 @contextmanager

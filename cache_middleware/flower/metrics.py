@@ -14,17 +14,20 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from cache_middleware.admin.savings import merged
+from cache_middleware.core.outcomes import Outcome
 from cache_middleware.flower.snapshot import Snapshot
 from cache_middleware.prompt.usage import read_usage
-from cache_middleware.store.activity import OUTCOMES
 from cache_middleware.store.keyspace import Namespace
 from cache_middleware.store.statistics import TenantRecord, summarize
 
 _PREFIX = "celery_cache_"
+_OUTCOMES = [outcome.value for outcome in Outcome]
 _SUMS = {
     "calls": ("Calls by outcome.", "task", "outcome"),
     "uncached_calls": ("Calls that ran uncached, by reason.", "task", "reason"),
     "saved_seconds": ("Running time that hits and shared runs saved.", "task"),
+    "renewals": ("Background runs for stale entries. They are no calls.", "task"),
+    "remembered_errors": ("Hits that were answered with a remembered error.", "task"),
     "evictions": ("Entries evicted to hold a quota.", "task"),
     "refusals": ("Near misses that matching by meaning refused.", "task"),
     "shadow_hits": ("Calls that would have been hits, but for shadow mode.", "task"),
@@ -39,6 +42,11 @@ _TENANT_GAUGES = {
     "entries": "A tenant's entries.",
     "bytes": "A tenant's bytes.",
     "quota_used": "The share of its quota that a tenant uses.",
+}
+_GLOBAL_GAUGES = {
+    "entries": "Entries that all tenants share.",
+    "bytes": "The bytes of global entries.",
+    "quota_used": "The share of their quota that global entries use.",
 }
 # A tenant reaches the fleet's list a moment after its first count.
 _LISTING_SECONDS = 60
@@ -111,9 +119,11 @@ def _samples(record: TenantRecord) -> Samples:
     samples: Samples = defaultdict(float)
     for task, counters in record.counters.items():
         stats = summarize([record], task)
-        samples |= {("calls", task, outcome): counters[outcome] for outcome in OUTCOMES}
+        samples |= {("calls", task, outcome): counters[outcome] for outcome in _OUTCOMES}
         samples |= {("uncached_calls", task, why): n for why, n in stats.uncached_reasons.items()}
         samples["saved_seconds", task] = stats.seconds_saved
+        samples["renewals", task] = stats.renewals
+        samples["remembered_errors", task] = stats.remembered_errors
         samples["evictions", task] = stats.evictions
         samples["refusals", task] = stats.refused
         samples["shadow_hits", task] = stats.shadow_hits
@@ -142,10 +152,12 @@ def _sum_families(sums: Samples) -> list[Metric]:
 
 
 def _fleet_gauges(snapshot: Snapshot) -> Iterator[Metric]:
-    tenants = sum(record.name is not None for record in snapshot.records.values())
+    tenants = sum(row["tenant"] is not None for row in snapshot.tenants)
     yield _gauge("tenants", "Tenants with entries or statistics.", tenants)
     yield _gauge("entries", "Stored entries.", snapshot.total.entries)
     yield _gauge("bytes", "Bytes that count toward quotas.", snapshot.total.bytes)
+    for name, help in _GLOBAL_GAUGES.items():
+        yield _gauge(f"global_{name}", help, (snapshot.global_entries or {}).get(name, 0))
     yield _gauge("flights", "Running flights.", sum(snapshot.flights.values()))
     swept = snapshot.sweep.at if snapshot.sweep else 0
     yield _gauge("last_sweep_timestamp_seconds", "When the last sweep began, or 0.", swept)
@@ -188,7 +200,7 @@ def _tenant_families(snapshot: Snapshot) -> Iterator[Metric]:
     for row in snapshot.tenants:
         tenant = [row["tenant"] or "", row["tenant_id"]]
         by_task = snapshot.records[row["tenant_id"]].counters.values()
-        for outcome in OUTCOMES:
+        for outcome in _OUTCOMES:
             calls.add_metric([*tenant, outcome], sum(counts[outcome] for counts in by_task))
         saved.add_metric(tenant, row["seconds_saved"])
         for name, gauge in gauges.items():

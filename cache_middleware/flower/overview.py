@@ -5,7 +5,7 @@ from math import ceil
 from typing import Any
 
 from cache_middleware.admin import details, savings
-from cache_middleware.admin.actions import find_tenant, fleet_tasks
+from cache_middleware.admin.actions import find_tenant
 from cache_middleware.admin.savings import SORTS
 from cache_middleware.celery.cache import TaskCache
 from cache_middleware.core.errors import RequestError
@@ -57,14 +57,18 @@ def overview(
     if with_prompts:
         latest = [records[namespace.id] for namespace in matching[:_MATCHING_TENANTS]]
         matches = details.match_rows(store, latest, query.kind, query.text, _ROWS)
+    learners = [*filter(details.learns, (records[each.id] for each in snapshot.active))]
     return {
         "now": now,
         "figures_at": snapshot.at,
         "tenant": tenant and savings.tenant_row(tenant.record),
         "total": savings.total_row(total) | {"max_bytes": store.limits.max_total_bytes},
         "minutes": [{"at": at, **calls} for at, calls in snapshot.minutes.items()],
-        "tasks": savings.task_rows(total, fleet_tasks(cache), activity.read_disabled(store)),
+        "tasks": savings.task_rows(cache, total),
         "tenants": _tenant_page(snapshot, query),
+        "global": snapshot.global_entries,
+        "learning": details.learning_rows(store, learners[:_MATCHING_TENANTS])[:_ROWS],
+        "waiting": None if tenant else details.waiting_calls(cache),
         "flights": flights[:_ROWS],
         "flight_count": len(flights) if len(flying) < _FLYING_TENANTS else _flights(snapshot),
         "recent": details.recent_rows(store, recent, records),

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cache_middleware.admin.details import has_matches
-from cache_middleware.admin.savings import Row, is_known, merged, tenant_row
+from cache_middleware.admin.savings import Row, global_row, is_known, merged, tenant_rows
 from cache_middleware.store import activity
 from cache_middleware.store.keyspace import Namespace
 from cache_middleware.store.statistics import TenantRecord, read_tenants
@@ -21,6 +21,7 @@ class Snapshot:
     records: dict[str, TenantRecord]  # by tenant id
     total: TenantRecord
     tenants: list[Row]
+    global_entries: Row | None
     minutes: dict[int, dict[str, int]]
     flights: dict[Namespace, int]
     active: list[Namespace]  # the tenant with the latest call first
@@ -52,7 +53,8 @@ def take_snapshot(store: Store, namespaces: Iterable[Namespace] | None = None) -
         purge_mark=purge_mark,
         records=by_id,
         total=merged(records),
-        tenants=[tenant_row(record) for record in records],
+        tenants=tenant_rows(records),
+        global_entries=global_row(records),
         minutes=activity.calls_by_minute((pulse.ring for pulse in pulses), now),
         flights={pulse.namespace: pulse.flights for pulse in pulses if pulse.flights},
         active=active,

@@ -35,6 +35,7 @@ class Stats(Mapping[str, Any]):
     wrong_audits: int = 0
     learned_error: float | None = None  # the share of audits that were wrong
     learned_error_interval: tuple[float, float] | None = None  # at 95%
+    remembered_errors: int = 0  # among the hits
     renewals: int = 0  # background runs for stale entries
     evictions: int = 0
     entries: int = 0
@@ -92,6 +93,7 @@ def summarize(records: Iterable[TenantRecord], task: str | None = None) -> Stats
         semantic_hits=total["semantic_hit"],
         shared=total["shared"],
         stale=total["stale"],
+        remembered_errors=total["remembered_error"],
         renewals=total["renewals"],
         misses=total["miss"],
         uncached=total["uncached"],

@@ -27,8 +27,10 @@ def start_flower(deployment):
     with ExitStack() as stack:
 
         def start(*options, env=None, **more):
-            env = deployment.env | (env or {})
-            return stack.enter_context(Flower(deployment.module_name, *options, env=env, **more))
+            env, store = deployment.env | (env or {}), deployment.tasks.cache.store
+            store.flush_hits()
+            flower = Flower(deployment.module_name, *options, env=env, store=store, **more)
+            return stack.enter_context(flower)
 
         yield start
 
@@ -44,7 +46,8 @@ def flower(deployment, _shared_flowers):
     """One with a login, which lives as long as the module's shared deployment."""
     stack, flowers = _shared_flowers
     if deployment not in flowers:
-        flower = Flower(deployment.module_name, WITH_LOGIN, env=deployment.env)
+        store = deployment.tasks.cache.store
+        flower = Flower(deployment.module_name, WITH_LOGIN, env=deployment.env, store=store)
         flowers[deployment] = stack.enter_context(flower)
     return flowers[deployment]
 

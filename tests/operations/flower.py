@@ -10,7 +10,9 @@ WITH_LOGIN = f"--basic-auth={':'.join(USER)}"
 
 
 class Flower(Process):
-    def __init__(self, app, *options, env, command=("cache", "flower"), port=None):
+    def __init__(self, app, *options, env, command=("cache", "flower"), port=None, store=None):
+        """`store` is this process's. The hits that it has gathered are sent before each request."""
+        self._store = store
         self.port = port or free_port()
         address = ["--address=127.0.0.1", f"--port={self.port}"]
         super().__init__(celery_command(app, *command, *address, *options), env=env)
@@ -26,6 +28,8 @@ class Flower(Process):
         super().close()
 
     def request(self, method, path, **options):
+        if self._store:
+            self._store.flush_hits()
         return self._client.request(method, path, **{"auth": self._user} | options)
 
     def get(self, path, **query):

@@ -15,6 +15,8 @@ pytestmark = pytest.mark.deployment(APP, shared=True)
 ACTIONS = {
     "invalidate": {"tenant": "acme", "task": "read"},
     "purge": {"tenant": "acme"},
+    "forget_user": {"tenant": "acme", "user": "ann"},
+    "quota": {"tenant": "acme", "max_entries": 0},
     "disable": {"task": "read"},
     "enable": {"task": "read"},
 }

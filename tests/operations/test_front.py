@@ -102,7 +102,7 @@ def test_an_expired_session_is_named_and_does_nothing_until_the_next_login(tasks
     expired = create_signed_value(COOKIE_SECRET, "user", ANN, clock=lambda: long_ago)
     page.browser.delete_cookie("user")
     page.browser.add_cookie({"name": "user", "value": expired.decode()})
-    page.shows("#cache-stale", "Your session has ended")
+    page.shows("#cache-warning", "Your session has ended")
     assert not page.find("#cache-status").is_displayed()
     page.click(INVALIDATE)
     page.click(SUBMIT)
@@ -118,11 +118,11 @@ def test_the_proxys_error_page_is_put_in_words_until_flower_is_back(site, page):
     log_in(page)
     site.flower.kill()
     try:
-        page.shows("#cache-stale", "Flower is not answering")
+        page.shows("#cache-warning", "Flower is not answering")
         page.click(INVALIDATE)
         page.click(SUBMIT)
         assert page.text(PROBLEM) == "Flower did not confirm this. It is safe to repeat."
     finally:
         site.flower.start()
     page.confirm("Invalidated 1 entry")
-    page.until(lambda: page.find("#cache-stale").text == "")
+    page.until(lambda: page.find("#cache-warning").text == "")

@@ -16,6 +16,7 @@ _MODULES = {
     "explain": "reading",
     "invalidate": "changing",
     "purge": "changing",
+    "forget-user": "changing",
     "quota": "changing",
     "sweep": "changing",
     "disable": "changing",
@@ -35,7 +36,7 @@ class _Commands(click.Group):
         if cmd_name not in _MODULES:
             return None
         module = import_module(f".{_MODULES[cmd_name]}", __name__)
-        command: click.Command = getattr(module, cmd_name)
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

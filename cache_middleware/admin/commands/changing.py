@@ -1,4 +1,4 @@
-"""The commands that change the cache: invalidate, purge, quota, sweep, disable and enable."""
+"""The commands that change the cache: those that drop entries, quota and the switches."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,9 +10,9 @@ from cache_middleware.admin.actions import Reply
 from cache_middleware.admin.commands import options, output
 from cache_middleware.admin.commands.options import DEFAULT, reporting
 from cache_middleware.celery.cache import TaskCache
-from cache_middleware.core.errors import RequestError
-from cache_middleware.store import activity, sweeps, upkeep
-from cache_middleware.store.statistics import read_tenants
+from cache_middleware.store import activity, sweeps
+
+_yes = click.option("-y", "--yes", "-f", "--force", is_flag=True, help="Do not ask first.")
 
 
 def _print_quota(report: Reply) -> None:
@@ -37,7 +37,7 @@ def _print_quota(report: Reply) -> None:
 @click.option("--key", help="One entry, by the key that `explain` and `matches` show.")
 @click.option("--match", help="Whatever would answer the asked text of a row of `matches`.")
 @click.option("--tag", help="Every entry with this tag.")
-@click.option("--task", help="Every entry of this task; with -a or -k, what answers that call.")
+@click.option("--task", help="All of a task, function or client; with -a or -k, that one call.")
 @options.call_options
 @options.tenant_options
 @click.option("--all-tenants", is_flag=True, help="A tag or a task, in every tenant.")
@@ -54,7 +54,7 @@ def invalidate(
     if all_tenants:
         actions.refuse_one_tenant(tenant, tenant_id)
         return invalidation.in_each(cache, output.with_progress(list(store.namespaces())))
-    one = actions.require_tenant(cache, tenant, tenant_id)
+    one = actions.require_tenant(cache, tenant, tenant_id, invalidation.task)
     entries = one.record.entries if invalidation.is_broad else 0
     with output.showing_entries_go(store, one.namespace, entries):
         return invalidation.in_tenant(cache, one)
@@ -62,17 +62,39 @@ def invalidate(
 
 @click.command()
 @options.tenant_argument
-@click.option("-y", "--yes", "-f", "--force", is_flag=True, help="Do not ask first.")
+@_yes
 @reporting(output.print_message)
 def purge(cache: TaskCache, tenant: str | None, tenant_id: str | None, yes: bool) -> Reply:
     """Leave nothing of TENANT: no entry, statistic, record or quota."""
-    one = actions.tenant_to_purge(cache, tenant, tenant_id)
+    one = actions.named_tenant(cache, tenant, tenant_id)
     if not yes:
         shown = formats.tenant(one.record.name, one.namespace.id)
         entries = formats.counted(one.record.entries, "entry", "entries")
         click.confirm(f"Purge {shown}, with {entries}?", abort=True, err=True)
     with output.showing_entries_go(cache.store, one.namespace, one.record.entries):
         return actions.purge(cache, one)
+
+
+@click.command("forget-user")
+@click.argument("user", required=False)
+@options.tenant_options
+@_yes
+@reporting(output.print_message)
+def forget_user(
+    cache: TaskCache, user: str | None, tenant: str | None, tenant_id: str | None, yes: bool
+) -> Reply:
+    """Leave nothing of one USER of a tenant.
+
+    Without USER it reads the id from standard input, which keeps it out of the shell's history.
+    """
+    one = actions.named_tenant(cache, tenant, tenant_id)
+    if user is None:
+        user = click.prompt("The user's id", err=True)
+    actions.check_forgetting(one, user)
+    if not yes:
+        shown = formats.tenant(one.record.name, one.namespace.id)
+        click.confirm(f"Forget this user of {shown} for good?", abort=True, err=True)
+    return actions.forget_user(cache, one, user)
 
 
 @click.command()
@@ -82,25 +104,16 @@ def purge(cache: TaskCache, tenant: str | None, tenant_id: str | None, yes: bool
 @reporting(_print_quota)
 def quota(cache: TaskCache, tenant: str | None, tenant_id: str | None, **limits: Any) -> Reply:
     """Show TENANT's quota, or change it and evict down to it."""
-    one, store = actions.require_tenant(cache, tenant, tenant_id), cache.store
-    record = one.record
-    if changes := {limit: value for limit, value in limits.items() if value is not None}:
-        if record.name is None:
-            raise RequestError("calls without a tenant store nothing, so they have no quota")
-        wanted = {limit: getattr(record, limit) for limit in record.own_quota} | changes
-        wanted = {limit: value for limit, value in wanted.items() if value != DEFAULT}
-        with output.showing_entries_go(store, one.namespace, record.entries):
-            upkeep.set_quota(
-                store, one.namespace, wanted.get("max_bytes"), wanted.get("max_entries")
-            )
-        [record] = read_tenants(store, [one.namespace])
-    return {
-        "tenant": record.name,
-        "tenant_id": record.namespace.id,
-        **{name: getattr(record, name) for name in ("entries", "bytes", *limits)},
-        "own_limits": sorted(record.own_quota),
-        "dropped": max(0, one.record.entries - record.entries),
+    one = actions.require_tenant(cache, tenant, tenant_id)
+    changes = {
+        limit: None if value == DEFAULT else value
+        for limit, value in limits.items()
+        if value is not None
     }
+    with output.showing_entries_go(
+        cache.store, one.namespace, one.record.entries if changes else 0
+    ):
+        return actions.quota(cache, one, changes)
 
 
 @click.command()
@@ -121,7 +134,7 @@ def sweep(cache: TaskCache) -> Reply:
 @click.argument("task")
 @reporting(output.print_message)
 def disable(cache: TaskCache, task: str) -> Reply:
-    """Switch TASK's caching off for the whole fleet."""
+    """Switch the caching of a TASK, function or client off for the whole fleet."""
     return actions.switch(cache, task, on=False)
 
 

@@ -1,7 +1,6 @@
 """The arguments and options that several commands take."""
 
 import json
-import re
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar
@@ -10,8 +9,10 @@ import click
 
 from cache_middleware.admin.actions import task_cache_of
 from cache_middleware.admin.commands.output import print_json
-from cache_middleware.admin.formats import SIZE_UNITS
+from cache_middleware.admin.formats import parse_size
 from cache_middleware.celery.cache import TaskCache
+from cache_middleware.core.errors import RequestError
+from cache_middleware.store.keyspace import GLOBAL_ID
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -42,10 +43,20 @@ def reporting(print_text: Callable[[Any], None]) -> Callable[[Callable[..., Any]
     return decorate
 
 
-def tenant_options(command: Command) -> Command:
-    by_name = click.option("-t", "--tenant", metavar="NAME", help="The tenant.")
-    help = "A tenant by the id that `stats --json` shows, for names that are hard to type."
-    return by_name(click.option("--tenant-id", metavar="ID", help=help)(command))
+def tenant_options(command: Callable[..., Any]) -> Any:
+    """The command gets `tenant` and `tenant_id`. The global entries have an id too."""
+    by_id = "A tenant by the id that `stats --json` shows, for names that are hard to type."
+
+    @click.option("-t", "--tenant", metavar="NAME", help="The tenant.")
+    @click.option("--tenant-id", metavar="ID", help=by_id)
+    @click.option("--global", "is_global", is_flag=True, help='The entries with scope="global".')
+    @wraps(command)
+    def run(is_global: bool, tenant: str | None, tenant_id: str | None, **options: Any) -> None:
+        if is_global and (tenant, tenant_id) != (None, None):
+            raise click.UsageError("give a tenant or --global, not both")
+        command(tenant=tenant, tenant_id=GLOBAL_ID if is_global else tenant_id, **options)
+
+    return run
 
 
 def tenant_argument(command: Callable[..., Any]) -> Any:
@@ -89,10 +100,10 @@ def _json(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
 def size_or_default(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
     if text in (None, DEFAULT):
         return text
-    match = re.fullmatch(r"\s*(\d{1,18}(?:\.\d+)?)\s*(?:([KMGT])I?B?|B)?\s*", (text or "").upper())
-    if not match:
-        raise click.BadParameter("write it as 500000, 64KB, 100MB, 1.5GB or default")
-    return int(float(match[1]) * SIZE_UNITS[f"{match[2] or ''}B"])
+    try:
+        return parse_size(text or "")
+    except RequestError as error:
+        raise click.BadParameter(f"{error}, or say default") from None
 
 
 def count_or_default(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:

@@ -4,13 +4,12 @@ from typing import Any
 
 import click
 
-from cache_middleware.admin import actions, details, savings
+from cache_middleware.admin import actions, details, names, savings
 from cache_middleware.admin.commands import tables
 from cache_middleware.admin.commands.options import call_options, reporting, tenant_options
 from cache_middleware.admin.commands.output import with_progress
 from cache_middleware.admin.commands.tables import Report
 from cache_middleware.celery.cache import TaskCache
-from cache_middleware.core import context
 from cache_middleware.semantic.records import KINDS
 from cache_middleware.store import activity
 from cache_middleware.store.statistics import TenantRecord, read_tenants
@@ -34,17 +33,18 @@ _limit = click.option(
 @reporting(tables.print_stats)
 def stats(cache: TaskCache, task: str | None, sort: str, limit: int | None, **who: Any) -> Report:
     """Show calls, savings and quota use, by task and by tenant."""
-    records, cached = _records(cache, **who), actions.fleet_tasks(cache)
+    records = _records(cache, **who)
     if task is not None:
-        actions.known_task(task, cached.union(*(record.counters for record in records)))
+        if not any(task in record.counters for record in records):
+            names.require_cached(cache, task)
         records = [savings.only_task(record, task) for record in records if task in record.counters]
-        cached &= {task}
-    total = savings.merged(records)
+    total, tenants = savings.merged(records), savings.tenant_rows(records)
     return {
         "total": savings.total_row(total),
-        "tasks": savings.task_rows(total, cached, activity.read_disabled(cache.store)),
-        "tenant_count": len(records),
-        "tenants": savings.ranked(map(savings.tenant_row, records), sort)[:limit],
+        "tasks": [row for row in savings.task_rows(cache, total) if task in (None, row["task"])],
+        "tenant_count": len(tenants),
+        "tenants": savings.ranked(tenants, sort)[:limit],
+        "global": savings.global_row(records),
         "uncached": savings.uncached_rows(total),
         "never_hit": details.never_hit_rows(records, total),
         "learning": details.learning_rows(cache.store, records)[:limit],
@@ -68,6 +68,7 @@ def flights(
         "now": activity.server_time(store),
         "flight_count": len(running),
         "flights": details.named(running[:limit], records),
+        "waiting": None if one else details.waiting_calls(cache),
     }
 
 
@@ -88,6 +89,7 @@ def matches(cache: TaskCache, text: str, kind: str | None, limit: int, **who: An
 @click.argument("task")
 @call_options
 @tenant_options
+@click.option("-u", "--user", metavar="ID", help="The user who makes the call.")
 @reporting(tables.print_explanation)
 def explain(
     cache: TaskCache,
@@ -96,12 +98,11 @@ def explain(
     kwargs: dict[str, Any] | None,
     tenant: str | None,
     tenant_id: str | None,
+    user: str | None,
 ) -> Report:
     """Say what a call of TASK would get now, and why."""
-    args, kwargs = args or [], kwargs or {}
-    cached = actions.task_for_call(cache, task, (args, kwargs))
-    with context.tenant(actions.require_tenant(cache, tenant, tenant_id).name()):
-        return cached.explain(*args, **kwargs)._asdict()
+    one = actions.require_tenant(cache, tenant, tenant_id, task)
+    return actions.explain(cache, one, task, (args or [], kwargs or {}), user)
 
 
 def _records(cache: TaskCache, tenant: str | None, tenant_id: str | None) -> list[TenantRecord]:

@@ -21,6 +21,7 @@ _OUTCOMES = [
     figure("Hits", "hits"),
     figure("Semantic", "semantic_hits"),
     figure("Shared", "shared"),
+    figure("Stale", "stale"),
     figure("Misses", "misses"),
     figure("Uncached", "uncached"),
 ]
@@ -28,8 +29,9 @@ _SAVINGS = [
     figure("Hit rate", "hit_rate", formats.percent),
     figure("Saved", "seconds_saved", formats.duration),
     figure("Tokens", "tokens_saved"),
-    figure("Money", "money_saved", formats.money),
 ]
+_KIND = Column("Kind", lambda row: row.get("kind", ""))
+_EXTRAS = [figure("Renewals", "renewals"), figure("Remembered errors", "remembered_errors")]
 _STORAGE = [
     figure("Entries", "entries"),
     figure("Stored", "bytes", formats.size),
@@ -39,14 +41,28 @@ _STORAGE = [
 
 
 def print_stats(report: Report) -> None:
-    if not report["tenants"]:
+    total, tasks, shared = report["total"], report["tasks"], report["global"]
+    if not (report["tenants"] or shared):
         say("No call is on record. If there should be one, try `celery cache doctor`.")
         return
-    tasks = [*report["tasks"], {"task": "All tasks", **report["total"]}]
-    print_table([TASK, _CALLS, *_OUTCOMES, *_SAVINGS], tasks)
-    say()
-    print_table([TENANT, _CALLS, *_SAVINGS, *_STORAGE], report["tenants"])
-    _say_left_out(report["tenant_count"] - len(report["tenants"]))
+    money = figure(total["currency"] or "Money", "money_saved", formats.money)
+    columns = [TASK, _KIND, _CALLS, *_OUTCOMES, *_SAVINGS, money, *_EXTRAS]
+    has_news = {  # the columns that are left out while they have nothing to say
+        "Kind": any(row["kind"] != "task" for row in tasks),
+        "Stale": total["stale"],
+        "Renewals": total["renewals"],
+        "Remembered errors": total["remembered_errors"],
+    }
+    columns = [column for column in columns if has_news.get(column.title, True)]
+    print_table(columns, [*tasks, {"task": "All tasks", **total}])
+    figures = [_CALLS, *_SAVINGS, money, *_STORAGE]
+    if report["tenants"]:
+        say()
+        print_table([TENANT, *figures], report["tenants"])
+        _say_left_out(report["tenant_count"] - len(report["tenants"]))
+    if shared:
+        say()
+        print_table([Column("Scope", lambda _: "global"), *figures], [shared])
     for row in report["learning"]:
         say()
         _print_learning(row)
@@ -60,14 +76,13 @@ def print_stats(report: Report) -> None:
 
 
 def _print_learning(row: dict[str, Any]) -> None:
-    state = "would serve" if row["is_shadow"] else "serves"
-    low, high = row["interval"]
+    audits = formats.counted(row["audits"], "audit", "audits")
     error = row["audits"] and (
-        f"{row['error']:.1%} of {formats.count(row['audits'])} audits ({low:.1%} to {high:.1%})"
+        f"{formats.percent(row['error'])} of {audits} ({formats.interval(row['interval'])})"
     )
     print_fields(
         {
-            "Learning": f"{state if row['is_serving'] else 'holds back'}: {row['reason']}",
+            "Learning": f"{formats.learning_state(row)}: {row['reason']}",
             "Task": row["task"],
             "Tenant": TENANT.cell(row),
             "Would-be hits" if row["is_shadow"] else "Learned hits": formats.count(row["hits"]),
@@ -79,9 +94,16 @@ def _print_learning(row: dict[str, Any]) -> None:
 
 
 def print_flights(report: Report) -> None:
-    if not report["flights"]:
+    if report["flights"]:
+        _print_flights(report)
+    else:
         say("No flight is running.")
-        return
+    if calls := sum((report["waiting"] or {}).values()):
+        waiting = formats.counted(calls, "call waits", "calls wait")
+        say(f"{waiting} outside the queues: see `celery cache waiting`.")
+
+
+def _print_flights(report: Report) -> None:
     columns = [
         TASK,
         TENANT,
@@ -121,6 +143,7 @@ def print_explanation(report: Report) -> None:
         {
             "Outcome": report["outcome"],
             "Reason": report["reason"],
+            "Made from": formats.dependencies(report["depends_on"] or {}) or None,
             "Nearest": report["text"],
             "Score": None if similarity is None else f"{similarity:.3f}",
             "Key": report["key"],

@@ -10,7 +10,7 @@ from typing import Any
 import click
 from celery.backends.base import DisabledBackend
 
-from cache_middleware.admin import actions, formats
+from cache_middleware.admin import formats, names
 from cache_middleware.admin.call_files import Failure, Line, read_calls
 from cache_middleware.admin.commands import options, output
 from cache_middleware.celery import awaiting
@@ -38,8 +38,8 @@ def warm(
     or "kwargs" and perhaps "tenant" and "user". The exit code is 1 if any line failed.
     """
     cache = options.app_cache()
-    tasks = actions.cached_tasks(cache)
-    warmer = _Warmer(cache, tasks[actions.known_task(task, tasks)], tenant, timeout)
+    tasks = names.cached_tasks(cache)
+    warmer = _Warmer(cache, tasks[names.known_task(task, tasks)], tenant, timeout)
     with (
         file.open(encoding="utf-8-sig", errors="surrogateescape") as text,
         # A pipe has no size, and then the bar only counts.

@@ -49,7 +49,7 @@
 
   // Says why the figures are old, until a refresh works again.
   function warn(text) {
-    const warning = document.getElementById("cache-stale");
+    const warning = document.getElementById("cache-warning");
     if (warning.textContent !== text) warning.textContent = text;
   }
 
@@ -103,6 +103,7 @@
   const mistakeIn = (field, message) => Object.assign(new Error(message), { field });
 
   // The dialog stays open unless `act` succeeds, with the reason below the field that it concerns.
+  // Returns the function that shows such a reason.
   function open(dialog, act) {
     const form = dialog.querySelector("form");
     const problem = dialog.querySelector("[role=alert]");
@@ -133,6 +134,7 @@
       }
     };
     dialog.showModal();
+    return show;
   }
 
   function confirmAction(button) {
@@ -167,11 +169,19 @@
     return reply;
   }
 
-  async function invalidateCall(fields, scope) {
+  function callBody(fields, scope, more) {
     const tenant = scope.all_tenants ? { tenant: fields.tenant.value || undefined } : scope;
-    const head = JSON.stringify({ ...tenant, task: fields.task.value }).slice(0, -1);
-    const reply = await post("invalidate",
-      `${head}, "args": ${json(fields.args, "[]")}, "kwargs": ${json(fields.kwargs, "{}")}}`);
+    const head = JSON.stringify({ ...tenant, task: fields.task.value, ...more }).slice(0, -1);
+    return `${head}, "args": ${json(fields.args, "[]")}, "kwargs": ${json(fields.kwargs, "{}")}}`;
+  }
+
+  async function explainCall(fields, scope) {
+    const { message } = await post("explain", callBody(fields, scope, { user: fields.user.value || undefined }));
+    fields.explanation.value = message;
+  }
+
+  async function invalidateCall(fields, scope) {
+    const reply = await post("invalidate", callBody(fields, scope));
     if (!reply.found && scope.all_tenants) throw mistakeIn(fields.tenant, reply.message);
     if (!reply.entries) throw mistakeIn(fields.args, "No stored entry answers this call. Are its arguments right?");
     return reply;
@@ -190,13 +200,39 @@
       formDialog.querySelector("bdi").textContent = isCall && scope.all_tenants ? "one tenant" : button.dataset.scopeName;
     };
     fields.what.onchange();
-    open(formDialog, () => (fields.what.value === "call" ? invalidateCall : invalidateTag)(fields, scope));
+    const show = open(formDialog, () => (fields.what.value === "call" ? invalidateCall : invalidateTag)(fields, scope));
+    formDialog.oninput = formDialog.onclose = () => { fields.explanation.value = ""; };
+    fields.explain.onclick = () => explainCall(fields, scope).then(() => show(), show);
   }
 
+  // A dialog about the page's tenant. It keeps nothing that was typed. `bodyOf` gets its fields.
+  function openForTenant(button, id, action, bodyOf) {
+    const dialog = document.getElementById(id);
+    const form = dialog.querySelector("form");
+    const scope = JSON.parse(button.dataset.scope);
+    dialog.querySelector("bdi").textContent = button.dataset.scopeName;
+    dialog.onclose = () => form.reset();
+    open(dialog, () => post(action, JSON.stringify({ ...scope, ...bodyOf(form.elements) })));
+    return form.elements;
+  }
+
+  function openForget(button) {
+    openForTenant(button, "cache-forget", "forget_user", ({ user }) => ({ user: user.value }));
+  }
+
+  function openQuota(button) {
+    const fields = openForTenant(button, "cache-quota", "quota", ({ max_bytes, max_entries }) => ({
+      max_bytes: max_bytes.value.trim() || null,
+      max_entries: max_entries.value ? max_entries.valueAsNumber : null,
+    }));
+    for (const [name, limit] of Object.entries(JSON.parse(button.dataset.limits))) fields[name].value = limit;
+  }
+
+  const OPENERS = { "cache-open-form": openForm, "cache-open-forget": openForget, "cache-open-quota": openQuota };
   page.addEventListener("click", (event) => {
     const button = event.target.closest("button:not([aria-disabled])");
     if (button?.dataset.action) confirmAction(button);
-    if (button?.dataset.scope) openForm(button);
+    else OPENERS[button?.id]?.(button);
   });
   if (page.dataset.refresh === "1") setTimeout(keepRefreshing, REFRESH_MS);
 })();

@@ -17,5 +17,5 @@ end
 -- Counts a call that an entry has answered, and keeps the entry from being evicted.
 local function count_use(outcome, entry)
   touch(entry)
-  if entry.kind ~= 'private' then count(outcome, 1, entry.credits) end
+  if entry.kind ~= 'private' then count(outcome, 1, entry.credits, nil, entry.kind) end
 end

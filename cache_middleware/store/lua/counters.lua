@@ -80,12 +80,17 @@ local function add_to_recent(calls)
 end
 
 -- Counts `amount` calls of args.task. Each saved what `credits` lists; -1 takes one back.
-local function count(outcome, amount, credits, reason)
+-- `kind` is that of the record that answered: a hit on one with a kind is a remembered error.
+local function count(outcome, amount, credits, reason, kind)
   if args.quiet or is_repeat() then return end
   add(args.task, outcome, amount)
   add_to_minute(outcome, amount)
   for counter, saved in pairs(credits or {}) do add(args.task, counter, saved * amount) end
   if reason then add(args.task, 'reason:' .. reason, amount) end
+  if kind and outcome == 'hit' then
+    reason = 'remembered_error'
+    add(args.task, reason, amount)
+  end
   if amount < 0 then return end
   add_to_recent({cmsgpack.pack({now, args.task, outcome, amount, args.place or '', args.call or '', reason or ''})})
 end

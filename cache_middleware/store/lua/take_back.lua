@@ -3,5 +3,5 @@
 -- args: task; serial; outcome; once; drop, to remove the record too.  Reply: nothing.
 
 local record = args.drop and drop(args.serial) or read_record(args.serial)
-count(args.outcome, -1, record and record.credits)
+count(args.outcome, -1, record and record.credits, nil, record and record.kind)
 return reply()
