@@ -2,15 +2,15 @@
 
 import argparse
 import logging
-import statistics
 import sys
 import tempfile
-from collections import Counter
+import time
 from pathlib import Path
 
 from rich.progress import Progress
 
-from tests.chaos import checker
+from tests.chaos import checker, report
+from tests.chaos.history import History
 from tests.chaos.run import run_chaos
 
 
@@ -19,52 +19,45 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--calls", type=int, default=20_000)
     parser.add_argument("--faults", type=int, nargs="+", default=[100, 0], help="one for each run")
+    parser.add_argument("--check", type=Path, metavar="FILE", help="only check a saved history")
     options = parser.parse_args()
     logging.getLogger("cache_middleware").setLevel(logging.ERROR)
-    failed = [faults for faults in options.faults if not play(options.seed, options.calls, faults)]
-    sys.exit(1 if failed else 0)
+    if options.check:
+        results = [is_clean(History.load(options.check), options.check.name)]
+    else:
+        results = [play(options.seed, options.calls, faults) for faults in options.faults]
+    sys.exit(0 if all(results) else 1)
 
 
 def play(seed, calls, faults):
-    folder = Path(tempfile.mkdtemp(prefix="chaos-"))
+    folder, started = Path(tempfile.mkdtemp(prefix="chaos-")), time.monotonic()
     with Progress(transient=True) as bars:
-        call_bar, fault_bar = (
-            bars.add_task("calls", total=calls),
-            bars.add_task("faults", total=faults),
-        )
+        tasks = bars.add_task("calls", total=calls), bars.add_task("faults", total=faults)
 
-        def show(history):
-            bars.update(call_bar, completed=len(history.calls))
-            bars.update(fault_bar, completed=len(history.faults))
+        def show(*counts):
+            for task, count in zip(tasks, counts, strict=True):
+                bars.update(task, completed=count)
 
         history = run_chaos(seed, calls, faults, show, logs=folder / "workers.log")
-    findings = checker.check(history)
-    print(f"Seed {seed}", *summary(history), sep="\n  ")
-    for name, found in findings.items():
-        print(f"  {name.replace('_', ' ')}: {len(found)}", *found[:5], sep="\n    ", flush=True)
-    if any(findings.values()):
-        history.save(folder / "history.json")
-        print(f"  The history and the workers' logs are in {folder}")
+    history.save(folder / "history.json")
+    print(f"The run took {time.monotonic() - started:.0f} s.")
+    if not is_clean(history, f"Seed {seed}{'' if faults else ', no faults'}"):
+        print(f"The history and the workers' logs are in {folder}", flush=True)
         return False
-    (folder / "workers.log").unlink()
+    for file in folder.iterdir():
+        file.unlink()
     folder.rmdir()
     return True
 
 
-def summary(history):
-    def counted(names):
-        return ", ".join(f"{count} {name}" for name, count in sorted(Counter(names).items()))
-
-    invalidations = {each.sent: each.returned for each in history.invalidations}
-    yield f"{len(history.calls)} calls: {counted(call.way for call in history.calls)}"
-    yield f"{len(history.runs)} runs, {sum(not run.ended for run in history.runs)} killed"
-    yield f"{len(invalidations)} invalidations, {[*invalidations.values()].count(None)} raised"
-    yield f"{len(history.faults)} faults: {counted(fault.kind for fault in history.faults)}"
-    if seconds := [seconds for _, seconds in checker.takeovers(history)]:
-        yield (
-            f"{len(seconds)} takeovers of a {history.lease} s lease: "
-            f"median {statistics.median(seconds):.2f} s, longest {max(seconds):.2f} s"
-        )
+def is_clean(history, title):
+    findings = checker.check(history)
+    print(*report.mix(history), "", report.table(history, findings, title), sep="\n")
+    for name, found in findings.items():
+        if found:
+            print(f"{name.replace('_', ' ')}:", *found[:5], sep="\n  ")
+    print(flush=True)
+    return not any(findings.values())
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from itertools import count
 from tests.chaos import delivery
 from tests.chaos.checker import TAKEOVER_ALLOWANCE
 from tests.chaos.history import Fault
-from tests.chaos.workload import TENANTS
+from tests.chaos.workload import TENANTS, Subject
 from worker.local import wait_until
 
 OF_WORKERS = ["kill_child", "pause_child", "kill_worker", "pause_worker"]
@@ -19,9 +19,9 @@ _FOLLOWERS = 3
 
 
 class Faults:
-    def __init__(self, deployment, history, workload, read_runs, seed):
+    def __init__(self, deployment, history, workload, seed):
         self._deployment, self._history, self._workload = deployment, history, workload
-        self._read_runs, self._random = read_runs, random.Random(seed)
+        self._random = random.Random(seed)
         self._cache, self._folder = deployment.cache_server, deployment.folder
         self._docs = count()
         self._kinds = []
@@ -36,7 +36,7 @@ class Faults:
             self._harm_leader(kind)
 
     def _harm_cache(self, kind):
-        self._history.faults.append(Fault(kind, time.monotonic()))
+        self._history.faults.append(fault := Fault(kind, time.monotonic()))
         seconds = self._random.uniform(0.3, 2.5)
         if kind == "freeze_cache":
             self._cache.freeze()
@@ -56,6 +56,7 @@ class Faults:
             self._cache.save()
             time.sleep(seconds)
             self._cache.start()
+        fault.over = time.monotonic()
 
     def _harm_leader(self, kind):
         overlapping = self._random.choice([None] * 15 + OF_THE_CACHE)
@@ -64,7 +65,7 @@ class Faults:
         if kind == "kill_worker":
             delivery.stop_between_messages(self._folder, worker, self._send_message)
         with delivery.between_chord_steps(self._folder):
-            self._history.faults.append(Fault(kind, time.monotonic(), leader.id))
+            self._history.faults.append(fault := Fault(kind, time.monotonic(), leader.id))
             if kind == "kill_worker":
                 worker.kill()
             elif kind == "pause_worker":
@@ -84,20 +85,21 @@ class Faults:
             worker.thaw()
         elif kind == "pause_child":
             _signal(pids, signal.SIGCONT)
+        fault.over = time.monotonic()
 
     def _stage_flight(self):
         """Return the run of a leader that has followers."""
         for worker in self._deployment.workers:
             worker.wait_until_ready()
-        name = self._random.choice(TENANTS)
+        name = self._random.choice(list(TENANTS))
         while True:  # right after a fault of the cache, the followers may run at once
-            doc = next(self._docs)
-            self._workload.delay(name, "stuck", doc)
-            wait_until(lambda: self._stuck_runs(doc), 120, "a leader")  # noqa: B023
+            subject = Subject(name, None, "stuck", doc := next(self._docs))
+            self._workload.delay(subject)
+            wait_until(lambda: self._stuck_runs(doc), 120, "a leader")
             for _ in range(_FOLLOWERS):
-                self._workload.delay(name, "stuck", doc)
-            time.sleep(0.3)
-            runs = [run for run in self._read_runs() if (run.task, run.doc) == ("stuck", doc)]
+                self._workload.delay(subject)
+            time.sleep(0.2)
+            runs = self._deployment.tasks.journal.read("run", task="stuck", doc=doc)
             if len(runs) == 1:
                 return runs[0]
 
@@ -106,7 +108,7 @@ class Faults:
         return mark.stat().st_size if mark.exists() else 0
 
     def _send_message(self):
-        self._deployment.tasks.gather.apply_async([[]], ignore_result=True)
+        self._deployment.tasks.echo.apply_async([[]], ignore_result=True)
 
 
 def _signal(pids, number):

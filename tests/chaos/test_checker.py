@@ -1,47 +1,118 @@
 """The checker passes a right history, and finds each kind of fault that is planted in it."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
-from tests.chaos import checker
-from tests.chaos.history import Call, Fault, History, Invalidation, Run
+from tests.chaos import checker, report
+from tests.chaos.history import Call, Delivery, Fault, Herd, History, Invalidation, Policy, Run
+
+POLICIES = {
+    **dict.fromkeys(["slow", "quick", "stuck", "summary", "report"], Policy(15)),
+    "missing": Policy(15, error_ttl=3),
+    "news": Policy(2, stale_while_refresh=10),
+    "rate": Policy(2, stale_if_error=10),
+    "handbook": Policy(15, "tenant"),
+    "public": Policy(15, "global"),
+}
+ACME = {"tenant": "acme", "user": None, "task": "slow", "doc": 1}
 
 
-def add_run(history, id, began, *, tenant="acme", task="slow", doc=1, ended=None):
-    ended = began + 1 if ended is None else ended or None
-    history.runs.append(Run(id, tenant, task, doc, began - 0.1, began, 1, "worker", ended, 15))
+def add_run(history, id, began, task="slow", *, reads=(), seconds=1, **fields):
+    """It ends after a second, and the cache has done with it a tenth later."""
+    policy, ended = POLICIES[task], seconds and began + seconds
+    lifetime = policy.error_ttl if fields.get("error") else policy.ttl
+    fields = ACME | {"task": task, "tags": [] if reads else ["doc"], "lifetime": lifetime} | fields
+    times = {"entered": began - 0.1, "began": began, "ended": ended, "left": ended and ended + 0.1}
+    history.runs.append(Run(id, **times | fields))
+    for inner in reads:
+        add_call(history, began + 0.01, inner, way="nested", reader=id)
+    return history.runs[-1]
 
 
-def add_call(history, made, run_id, *, tenant="acme", task="slow", doc=1, state="SUCCESS"):
-    [run] = [run for run in history.runs if run.id == run_id]
-    stamp = {"tenant": run.tenant, "task": run.task, "doc": run.doc, "run": run.id}
-    history.calls.append(Call(f"at {made}", "delay", tenant, task, doc, made, state, stamp))
+def add_call(history, made, got, **fields):
+    """By default it is a call of the run's own key, and ends as the run did."""
+    [run] = [run for run in history.runs if run.id == got]
+    fields = {name: getattr(run, name) for name in ACME} | {"way": "delay"} | fields
+    ending = {"state": "FAILURE" if run.error else "SUCCESS", "error": run.error, "got": got}
+    ending["answered"] = max(made + 0.01, run.left or 0)
+    history.calls.append(Call(**{"id": f"at {made}", "made": made} | ending | fields))
     return history.calls[-1]
 
 
-@pytest.fixture
-def history():
-    """A run, an invalidation at 10, a second run, and a third when that has expired."""
-    history = History(lease=2, keys={"app:v1:{ab}:stats": 900, "app:v1:{fleet}:sweep": 900})
-    for id, began in [("first", 1), ("second", 11), ("third", 28)]:
-        add_run(history, id, began)
-        add_call(history, began - 0.5, id)
-    add_run(history, "other tenant's", 1, tenant="globex")
-    add_run(history, "other doc's", 1, doc=2)
-    add_run(history, "other task's", 1, task="fail")
-    history.invalidations.append(Invalidation("acme", "slow", 1, sent=10, returned=10.2))
-    add_call(history, 10.1, "first")  # made before the invalidation returned
-    add_call(history, 12, "other tenant's", tenant="globex")
-    add_call(history, 12, "other doc's", doc=2)
-    add_call(history, 0.5, "other task's", task="fail", state="FAILURE")
-    return history
+def invalidate(history, sent, tenant="acme", **scope):
+    history.invalidations.append(Invalidation(tenant, sent, sent + 0.2, **scope))
 
 
 def found(history):
     return {name: len(findings) for name, findings in checker.check(history).items() if findings}
 
 
-def test_a_right_history_has_no_findings(history):
+@pytest.fixture
+def empty():
+    return History(lease=2, max_wait=5, policies=POLICIES)
+
+
+@pytest.fixture
+def history(empty):
+    """A run, an invalidation at 10, a second run, and a third when that has expired."""
+    history = empty
+    history.keys = {"app:v1:{ab}:stats": 900, "app:v1:{fleet}:sweep": 900}
+    for id, began in [("first", 1), ("second", 11), ("third", 28)]:
+        add_run(history, id, began)
+        add_call(history, began - 0.5, id)
+    add_run(history, "other tenant's", 1, tenant="globex")
+    add_run(history, "other user's", 1, user="ann")
+    add_run(history, "other doc's", 1, doc=2, tags=[])
+    add_run(history, "other task's", 1, "quick", tags=[])
+    add_run(history, "failed", 1, "missing", error="LookupError", tags=[])
+    invalidate(history, 10, task="slow", doc=1)
+    add_call(history, 10.1, "first")  # made before the invalidation returned
+    add_call(history, 12, "other tenant's")
+    add_call(history, 0.5, "failed")
+    return history
+
+
+@pytest.fixture
+def nested(empty):
+    """A report, made from a summary, made from a plain call."""
+    add_run(empty, "inner", 1)
+    add_run(empty, "middle", 3, "summary", reads=["inner"], tags=["topic"])
+    add_run(empty, "outer", 5, "report", reads=["middle"])
+    add_call(empty, 9, "outer")
+    return empty
+
+
+def test_right_histories_have_no_findings(history):
     assert found(history) == {}
+
+
+def test_the_checker_imports_nothing_of_the_cache():
+    code = "import sys, tests.chaos.checker; sys.exit('cache_middleware' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
+
+
+def test_a_saved_history_is_the_same(history, tmp_path):
+    history.faults.append(Fault("flush_cache", 3))
+    history.save(tmp_path / "history.json")
+
+    assert History.load(tmp_path / "history.json") == history
+
+
+def test_the_docs_have_the_rows_that_a_run_prints(history):
+    def labels(text):
+        return [line.split("|")[1] for line in text.splitlines() if line.startswith("| ")]
+
+    findings = checker.check(history)
+    printed = labels(report.table(history, findings, "Seed 1"))
+    page = (Path(__file__).parents[2] / "docs/guarantees.md").read_text()
+
+    assert findings.keys() == report.FINDINGS.keys()
+    assert labels(page.partition("## The chaos run")[2])[-len(printed) + 1 :] == [
+        label for label in printed if label != " --- "
+    ]
 
 
 @pytest.mark.parametrize("state", ["PENDING", "STARTED", "RETRY", "REVOKED", "FAILURE"])
@@ -51,35 +122,116 @@ def test_a_call_that_did_not_get_its_value_is_found(history, state):
     assert found(history) == {"unfinished": 1}
 
 
-@pytest.mark.parametrize("run", ["other tenant's", "other doc's", "other task's"])
+@pytest.mark.parametrize("error", ["CancelledError", "CacheUnavailableError", "TimeLimitExceeded"])
+def test_an_error_that_no_run_of_the_call_met_is_found(history, error):
+    add_run(history, "another's", 50, doc=9, call="another", error="SoftTimeLimitExceeded")
+    vars(history.calls[0]).update(state="FAILURE", got=None, error=error)
+    assert found(history) == {"unfinished": 1}
+
+    history.runs[-1].call = history.calls[0].id
+    assert found(history) == ({} if error == "TimeLimitExceeded" else {"unfinished": 1})
+
+
+@pytest.mark.parametrize(("way", "findings"), [("delay", {}), ("direct", {"unfinished": 1})])
+def test_only_celerys_backend_may_change_the_class_of_an_error(empty, way, findings):
+    add_run(empty, "429", 1, error="RateLimitError")
+    add_call(empty, 0.5, "429", way=way, error="OpenAIError: 429")
+
+    assert found(empty) == findings
+
+
+def test_a_nested_call_may_be_lost_only_with_its_reader(nested):
+    vars(nested.calls[1]).update(state="LOST", got=None)
+    nested.faults.append(Fault("kill_child", 5.5))
+    assert found(nested) == {"unfinished": 1}
+
+    nested.runs[2].ended = None
+    assert found(nested) == {}
+
+
+@pytest.mark.parametrize("run", ["other tenant's", "other user's", "other doc's", "other task's"])
 def test_a_value_of_another_call_is_found(history, run):
-    add_call(history, 5, run)
+    add_call(history, 5, run, **ACME)
 
     assert found(history) == {"foreign": 1}
 
 
 def test_an_error_of_another_tenant_is_found(history):
-    add_call(history, 5, "other task's", tenant="globex", task="fail", state="FAILURE")
+    add_call(history, 3, "failed", tenant="globex")
 
     assert found(history) == {"foreign": 1}
 
 
-@pytest.mark.parametrize("change", [{"run": "unknown"}, {"run": "other doc's"}, {"doc": 2}])
-def test_a_value_that_its_run_did_not_make_is_found(history, change):
-    history.calls[0].stamp |= change
+@pytest.mark.parametrize("got", ["unknown", None])
+def test_a_value_that_no_run_made_is_found(history, got):
+    history.calls[0].got = got
 
     assert found(history) == {"foreign": 1}
 
 
-@pytest.mark.parametrize(("task", "doc"), [("slow", 1), ("slow", None), (None, None)])
-@pytest.mark.parametrize("ended", [2, 10.5], ids=["stored", "still running"])
-def test_a_value_from_before_an_invalidation_is_found(history, task, doc, ended):
-    del history.calls[5]  # wider scopes cover the other doc too
-    history.runs[0].ended = ended
-    history.invalidations[0].task, history.invalidations[0].doc = task, doc
-    add_call(history, 10.3, "first")
+@pytest.mark.parametrize(
+    ("task", "caller", "is_foreign"),
+    [
+        ("handbook", {"user": "bob"}, False),
+        ("handbook", {"tenant": "globex"}, True),
+        ("public", {"tenant": "globex", "user": "bob"}, False),
+        ("slow", {"user": None}, True),
+    ],
+)
+def test_a_value_is_shared_only_within_its_scope(empty, task, caller, is_foreign):
+    add_run(empty, "ann's", 1, task, user="ann")
+    add_call(empty, 3, "ann's", **caller)
 
-    assert found(history) == {"stale": 1}
+    assert found(empty) == ({"foreign": 1} if is_foreign else {})
+
+
+@pytest.mark.parametrize(
+    ("task", "caller"), [("handbook", {"user": "bob"}), ("public", {"tenant": "globex"})]
+)
+def test_a_shared_value_that_was_made_from_a_private_one_is_found(empty, task, caller):
+    add_run(empty, "private", 1, user="ann")
+    add_run(empty, "shared", 3, task, reads=["private"], user="ann")
+    add_call(empty, 5, "shared")
+    assert found(empty) == {}
+
+    add_call(empty, 6, "shared", **caller)
+    assert found(empty) == {"foreign": 1}
+
+
+@pytest.mark.parametrize(
+    "scope", [{"task": "slow", "doc": 1}, {"task": "slow"}, {"tag": "doc"}, {"user": "ann"}, {}]
+)
+@pytest.mark.parametrize("seconds", [1, 9.5], ids=["stored", "still running"])
+def test_a_value_from_before_an_invalidation_is_found(empty, scope, seconds):
+    add_run(empty, "old", 1, seconds=seconds, user="ann")
+    invalidate(empty, 10, **scope)
+    add_call(empty, 10.3, "old")
+
+    assert found(empty) == {"stale": 1}
+
+
+@pytest.mark.parametrize(
+    "scope", [{"tenant": "globex"}, {"task": "quick"}, {"doc": 2}, {"tag": "x"}, {"user": "bob"}]
+)
+def test_an_invalidation_of_something_else_ends_nothing(empty, scope):
+    add_run(empty, "old", 1, user="ann")
+    invalidate(empty, 5, **scope)
+    add_call(empty, 6, "old")
+    assert found(empty) == {}
+
+    add_run(empty, "needless", 7, user="ann")
+    assert found(empty) == {"repeated_runs": 1}
+
+
+@pytest.mark.parametrize(
+    ("scope", "findings"), [({"tag": "doc"}, {"stale": 1}), ({"user": "ann"}, {}), ({}, {})]
+)
+def test_any_tenant_invalidates_a_global_entry_and_none_purges_it(empty, scope, findings):
+    add_run(empty, "old", 1, "public", user="ann")
+    invalidate(empty, 5, "globex" if findings else "acme", **scope)
+    add_call(empty, 6, "old")
+
+    assert found(empty) == findings
 
 
 def test_an_invalidation_that_raised_promises_nothing(history):
@@ -88,6 +240,128 @@ def test_an_invalidation_that_raised_promises_nothing(history):
     add_call(history, 10.3, "first")
 
     assert found(history) == {}
+
+
+def test_the_step_after_a_write_must_see_it(empty):
+    add_run(empty, "old", 1)
+    invalidate(empty, 5, tag="doc", write="write")
+    step = add_call(empty, 4, "old")
+    assert found(empty) == {}
+
+    step.after = "write"
+    assert found(empty) == {"stale": 1}
+
+
+@pytest.mark.parametrize("scope", [{"task": "slow", "doc": 1}, {"tag": "doc"}, {"tag": "topic"}])
+def test_a_value_is_stale_if_anything_that_it_was_made_from_is(nested, scope):
+    assert found(nested) == {}
+
+    invalidate(nested, 7, **scope)
+    assert found(nested) == {"stale": 1}
+
+
+def test_a_value_that_has_outlived_its_source_is_found(nested):
+    add_call(nested, 17, "outer")
+    assert found(nested) == {}
+
+    add_call(nested, 17.2, "outer")
+    assert found(nested) == {"expired": 1}
+
+
+def test_a_stored_value_that_was_made_from_an_uncached_one_is_found(nested):
+    nested.runs[1].is_bypassed = True
+    nested.calls[1].made = 3  # the read that it answered
+
+    assert found(nested) == {"expired": 1}
+
+
+@pytest.mark.parametrize(
+    ("task", "error", "lasts"),
+    [("slow", None, 15), ("slow", "KeyError", 0), ("missing", "KeyError", 3), ("rate", None, 2)],
+)
+def test_a_value_or_error_past_its_lifetime_is_found(empty, task, error, lasts):
+    add_run(empty, "old", 1, task, error=error)
+    add_call(empty, 2.05 + lasts, "old")
+    assert found(empty) == {}
+
+    add_call(empty, 2.15 + lasts, "old")
+    assert found(empty) == {"expired": 1}
+
+
+def test_a_lifetime_may_begin_when_a_frozen_server_goes_on(empty):
+    add_run(empty, "old", 1)
+    empty.faults.append(Fault("freeze_cache", 2.05, over=4))
+    add_call(empty, 19, "old")
+    assert found(empty) == {}
+
+    add_call(empty, 20, "old")
+    assert found(empty) == {"expired": 1}
+
+
+@pytest.fixture
+def stale_answer(empty):
+    """An entry that is stale from 4 to 14, and has answered a call at 5."""
+    add_run(empty, "old", 1, "news")
+    add_call(empty, 5, "old")
+    add_run(empty, "renewal", 5.1, "news", error="LookupError")
+    assert found(empty) == {}
+    return empty
+
+
+def test_a_stale_answer_past_its_window_is_found(stale_answer):
+    add_call(stale_answer, 14.2, "old")
+
+    assert found(stale_answer) == {"expired": 1}
+
+
+@pytest.mark.parametrize("scope", [{"tag": "doc"}, {}], ids=["invalidation", "purge"])
+def test_a_stale_answer_after_an_invalidation_is_found(stale_answer, scope):
+    invalidate(stale_answer, 7, **scope)
+    add_call(stale_answer, 8, "old")
+
+    assert found(stale_answer) == {"stale": 1}
+
+
+def test_a_second_renewal_is_found(stale_answer):
+    add_run(stale_answer, "second renewal", 5.5, "news")
+
+    assert found(stale_answer) == {"repeated_runs": 1}
+
+
+def test_a_missing_renewal_is_found(stale_answer):
+    del stale_answer.runs[1]
+
+    assert found(stale_answer) == {"unrenewed": 1}
+
+
+def test_a_call_that_waited_beside_a_stale_value_is_found(stale_answer):
+    add_run(stale_answer, "waited for", 8, "news", call="at 7.9")
+    add_call(stale_answer, 7.9, "waited for")
+
+    assert found(stale_answer) == {"stale_unused": 1}
+
+
+@pytest.mark.parametrize(
+    ("made", "got", "findings"),
+    [
+        (6, "old", {}),
+        (6, "failed", {"stale_unused": 1}),
+        (14.2, "old", {"expired": 1}),
+        (14.2, "failed", {}),
+    ],
+)
+def test_a_failed_run_is_answered_with_the_old_value_within_its_window(empty, made, got, findings):
+    add_run(empty, "old", 1, "rate")
+    add_run(empty, "failed", made + 0.1, "rate", error="LookupError")
+    add_call(empty, made, got, answered=made + 1.2)
+
+    assert found(empty) == findings
+
+
+def test_a_run_beside_a_remembered_error_is_found(history):
+    add_run(history, "needless", 4, "missing")
+
+    assert found(history) == {"repeated_runs": 1}
 
 
 @pytest.mark.parametrize("began", [28.5, 40], ids=["beside the leader", "within the lifetime"])
@@ -99,20 +373,49 @@ def test_a_needless_run_is_found_only_where_no_fault_excuses_it(history, began):
     assert found(history) == {}
 
 
-@pytest.mark.parametrize("change", [{"tenant": "globex"}, {"doc": 2}, {"task": "quick"}])
-def test_an_invalidation_of_something_else_excuses_no_run(history, change):
-    del history.calls[4:6]
-    vars(history.invalidations[0]).update(change)
+def test_a_nested_call_runs_again_only_once_a_source_has_gone(nested):
+    again = add_run(nested, "again", 12, "report", reads=["middle"])
+    assert found(nested) == {"repeated_runs": 1}
 
-    assert found(history) == {"repeated_runs": 1}
+    again.began = again.entered = 17
+    assert found(nested) == {}
+
+
+@pytest.mark.parametrize(("error", "findings"), [("CancelledError", 0), ("RateLimitError", 2)])
+def test_followers_run_side_by_side_only_if_their_leader_left_nothing(empty, error, findings):
+    add_run(empty, "leader", 1, error=error)
+    for follower in "abc":
+        add_run(empty, follower, 2.2, entered=1.5)
+
+    assert found(empty).get("repeated_runs", 0) == findings
+
+
+@pytest.mark.parametrize(
+    ("redelivered", "findings"), [("", 1), ("of another canvas", 1), ("first", 0), ("second", 0)]
+)
+def test_a_step_that_ran_twice_is_found_unless_the_broker_repeated_it(empty, redelivered, findings):
+    add_run(empty, "run", 1)
+    for id, canvas in [("first", "a"), ("second", "a"), ("of another canvas", "b")]:
+        add_call(empty, 0.5, "run", id=id, canvas=canvas)
+        empty.deliveries.append(Delivery(id, is_final=True))
+    empty.deliveries += [Delivery(redelivered, True), Delivery("second", is_final=True)]
+
+    assert found(empty) == ({"steps_twice": 1} if findings else {})
+
+
+@pytest.mark.parametrize(("hangs", "bound"), [(False, 8), (True, 13)])
+def test_a_slow_herd_is_found(empty, hangs, bound):
+    empty.herds = [Herd("slow", 3, bound - 0.1, hangs), Herd("slow", 3, bound + 0.1, hangs)]
+
+    assert found(empty) == {"slow_herds": 1}
 
 
 @pytest.mark.parametrize(("after", "findings"), [(3.9, 0), (4.1, 1), (None, 1)])
 def test_a_late_or_missing_takeover_is_found(history, after, findings):
-    add_run(history, "victim", 50, task="stuck", ended=False)
+    add_run(history, "victim", 50, "stuck", seconds=None)
     history.faults.append(Fault("kill_child", 51, "victim"))
     if after:
-        add_run(history, "successor", 51 + after, task="stuck")
+        add_run(history, "successor", 51 + after, "stuck")
 
     assert found(history) == ({"late_takeovers": 1} if findings else {})
 
@@ -123,6 +426,7 @@ def test_a_late_or_missing_takeover_is_found(history, after, findings):
         ("{ab}:t:cd", 30),
         ("{ab}:book", 30),
         ("{fleet}:claims", 9),
+        ("{fleet}:crashes:ab", 900),
         ("waiting:due", -1),
         ("{ab}:stats", -1),
     ],
