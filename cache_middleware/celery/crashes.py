@@ -3,6 +3,7 @@
 from contextlib import suppress
 from hashlib import sha256
 
+from cache_middleware.core import pauses
 from cache_middleware.core.errors import CacheUnavailableError, WorkerKillerError
 from cache_middleware.core.reasons import REASONS
 from cache_middleware.store.flights import Flight
@@ -25,12 +26,12 @@ class Crashes:
     def count_run(self, flight: Flight) -> None:
         """Raises WorkerKillerError instead of allowing one crash too many."""
         key, server = flight.key, self._store.server
-        with suppress(CacheUnavailableError):
+        with pauses.time_limit.get(), suppress(CacheUnavailableError):
             server.call("SET", self._key, 0, "NX", "EX", _REMEMBERED_FOR)
             if server.call("INCR", self._key) >= _MOST_CRASHES:
                 self._store.counter.note(key.namespace, key.task, "crashed", "")
                 raise WorkerKillerError(f"{key.task} is not run again: {REASONS['crashed']}.")
 
     def clear(self) -> None:
-        with suppress(CacheUnavailableError):
+        with pauses.time_limit.get(), suppress(CacheUnavailableError):
             self._store.server.call("UNLINK", self._key)

@@ -335,8 +335,11 @@ class _Batch:
     ) -> dict[_Name, Dependency]:
         call, leases = self._call, [turn.leases[name] for name in endings]
         args |= {call.mode: True} if call.mode else {}
-        ended = end_all(self._store, leases, [*endings.values()], place=call.caller.place, **args)
-        report(call.caller, leases, ended)
+        with pauses.time_limit.get():
+            ended = end_all(
+                self._store, leases, [*endings.values()], place=call.caller.place, **args
+            )
+            report(call.caller, leases, ended)
         return {
             name: dependency_after(self._store, self._plan, self._first, ending, each)
             for (name, ending), each in zip(endings.items(), ended, strict=True)

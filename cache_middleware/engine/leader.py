@@ -53,7 +53,8 @@ class Leader:
                     if match := await driver.work(self._match):
                         return match
             if self._lease.wants_sample and self._plan.policy.ttl:
-                await driver.work(sample, self._host.store, self._plan, self._admitted)
+                with pauses.time_limit.get():
+                    await driver.work(sample, self._host.store, self._plan, self._admitted)
             started = time.perf_counter()
             output = Output(self._plan.task, self._host, self._call, (self._admitted, self._lease))
             run = Run(self._plan.task, self._host, is_cached=True, output=output)
@@ -99,17 +100,20 @@ class Leader:
         key, own = admitted.key, own_audience(self._host, self._call)
         try:
             if (delay := caller.retry_delay(error)) is not None:
-                back_off(self._host.store, [self._lease], delay)
+                with pauses.time_limit.get():
+                    back_off(self._host.store, [self._lease], delay)
                 return Result(Outcome.MISS, value, error, key=key)
             ending, problem, private = decide(plan, admitted, caller, own, run, value, error)
-            if self._search and (semantic := self._semantic()):
-                ending = semantic.conclude(self._search, ending)
-            ended = self._end(ending._replace(stream=stream) if stream else ending)
+            with pauses.time_limit.get():  # the options' own functions have run under it
+                if self._search and (semantic := self._semantic()):
+                    ending = semantic.conclude(self._search, ending)
+                ended = self._end(ending._replace(stream=stream) if stream else ending)
         except BaseException as interruption:  # a time limit can strike while a value is encoded
             self._give_up(interruption)
             raise
         if problem:
-            self._host.store.counter.note(key.namespace, key.task, *problem)
+            with pauses.time_limit.get():
+                self._host.store.counter.note(key.namespace, key.task, *problem)
         uncached, store = ended.uncached, self._host.store
         if private and ended.serial:
             marker = Source.of(store, key, ended.serial)
@@ -126,7 +130,8 @@ class Leader:
         is_same_call = isinstance(again, Admitted) and again.key == self._admitted.key
         if isinstance(admitted, Uncached) or not is_same_call:
             return self._admitted, Ended()
-        return admitted, put(self._host.store, admitted.key, ending)
+        with pauses.time_limit.get():
+            return admitted, put(self._host.store, admitted.key, ending)
 
     def _give_up(self, interruption: BaseException) -> None:
         self._lease.let_lapse()  # first, in case the rest is interrupted too

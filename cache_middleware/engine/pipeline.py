@@ -260,10 +260,11 @@ class Pipeline:
             store, tenant = self.host.store, own_audience(self.host, call).tenant
             is_global = self.plan.policy.scope == "global"
             namespace = store.keyspace.shared if is_global else store.keyspace.of(tenant)
-            store.counter.count(namespace, self.plan.task, "uncached", reason=why.reason)
+            with pauses.time_limit.get():
+                store.counter.count(namespace, self.plan.task, "uncached", reason=why.reason)
 
     def fall_back(self, call: Call, admitted: Admitted, failed: Result) -> Result:
-        with suppress(CacheUnavailableError, DecodingError):
+        with pauses.time_limit.get(), suppress(CacheUnavailableError, DecodingError):
             if not self.obstacle():
                 stored = fall_back(self.host.store, admitted.key, call.caller.place, failed.outcome)
                 return (stored and self._load(admitted, stored)) or failed

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 
+from cache_middleware.core import pauses
 from cache_middleware.core.errors import CacheUnavailableError, logger
 from cache_middleware.core.forks import restart_after_fork
 from cache_middleware.store.breaker import Breaker
@@ -33,6 +34,10 @@ class Owed:
 
         With `wait`, callers sit out the first seconds of an outage, so that a stall goes unnoticed.
         """
+        with pauses.time_limit.get():
+            return self._deliver(name, invalidate, wait)
+
+    def _deliver(self, name: Hashable, invalidate: Callable[[], object], wait: bool) -> bool:
         if not self.pending and (wait or self._breaker.cause is None):
             with suppress(CacheUnavailableError):
                 invalidate()

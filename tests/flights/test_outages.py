@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from cache_middleware import CacheUnavailableError
+from cache_middleware import CacheUnavailableError, bypass
 from tests.flights.stage import APP, PATIENCE, value, values
 from tests.flights.test_invalidation import SCOPES
 from worker.local import wait_until
@@ -208,3 +208,22 @@ def test_waiting_calls_outlive_a_flush_of_the_cache_in_the_backends_database(sta
         backend.flushdb()
 
     assert values(waiting) == ["x 2"] * 6
+
+
+@pytest.mark.deployment(settings={"task_cache_redis_options": {"socket_timeout": 4}})
+@pytest.mark.parametrize("step", ["storing", "counting"])
+def test_a_frozen_server_uses_up_no_time_limit(stage, step):
+    """Its timeout is longer than the limit, after a body that has run or before one that will."""
+    if step == "storing":
+        call = stage.lead(stage.stored, "x", soft_time_limit=3)
+        stage.cache_server.freeze()
+        stage.release()
+    else:
+        stage.release()
+        stage.cache_server.freeze()
+        with bypass():
+            call = stage.stored.apply_async(["x"], soft_time_limit=3)
+    try:
+        assert value(call) == "x 1"
+    finally:
+        stage.cache_server.thaw()
