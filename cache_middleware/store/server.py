@@ -119,6 +119,9 @@ class Server:
 
         A batch stands for many callers, so it does not queue behind them for a connection.
         """
+        if len(calls) == 1:
+            command = _script_command(*calls[0])
+            return [self.call(*command, ignore_breaker=ignore_breaker, first=True)]
         if not ignore_breaker:
             self.breaker.check()
         replies: list[Any] = []
@@ -130,9 +133,13 @@ class Server:
         return replies
 
     def call(
-        self, *command: Any, ignore_breaker: bool = False, then: KeysToRead | None = None
+        self,
+        *command: Any,
+        ignore_breaker: bool = False,
+        then: KeysToRead | None = None,
+        first: bool = False,
     ) -> Any:
-        """With `ignore_breaker`, try even while the breaker is open.
+        """With `ignore_breaker`, try even while the breaker is open. `first`: see `Pool.take`.
 
         The keys from `then` are read in the same round trip. If there are any, the list of their
         values is appended to the reply.
@@ -141,7 +148,7 @@ class Server:
             self.breaker.check()
         key, commands = _key_of(command), [command]
         try:
-            with Exchange(self._topology.pool(key)) as exchange:
+            with Exchange(self._topology.pool(key), first=first) as exchange:
                 exchange.send(commands)
                 if then and (keys := then()):
                     commands.append(("MGET", *keys))
