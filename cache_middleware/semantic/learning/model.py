@@ -16,10 +16,9 @@ from cache_middleware.semantic.learning.examples import EXPECTED_EFFECTS
 
 MAX_EVIDENCE = 4096
 REFIT_EVERY = 25
-FEWEST_CHECKS = 100
 TOO_FEW_CHECKS = "too few proposals have been checked"
 
-# `calls` is how many a check stands for. It comes last, for learn.lua to set it to 0.
+# `calls` is how many a check stands for. It comes last, for learning_add.lua to set it to 0.
 _EVIDENCE = np.dtype([("features", "<f4", len(EXPECTED_EFFECTS)), ("wrong", "?"), ("calls", "u1")])
 _EXPECTED = 0.7 * np.array([0, *EXPECTED_EFFECTS.values()])
 _PULL, _STEPS = 1.5, 10  # towards the expected effects; steps of Newton's method
@@ -29,10 +28,11 @@ _NOISE_PRIOR = np.log(np.exp(-((np.log(_NOISES / 0.004) / 0.6) ** 2) / 2) + 0.3 
 # What is kept back for chance and for the model's own error: a share of the budget, and at least.
 _SPARE_SHARE, _LEAST_SPARE = 0.2, 0.0045
 _MOST_DOUBT = 2
-_RISKIEST = 5  # times the budget: safe hits never pay for a reckless one
-_FEWEST_ALLOWED = (
-    2  # what is served must have so many checks that the budget allows this many wrong
-)
+# Safe hits never pay for a reckless one: no risk may exceed the budget by more than this.
+_MOST_OVER = 0.05
+# A smaller budget needs more evidence: these many checks, divided by the budget.
+_CHECKS_IN_ALL, _CHECKS_WITHIN_CUT = 5, 1.5
+_FEWEST_CHECKS = 100
 
 Floats = NDArray[np.float64]
 
@@ -55,9 +55,9 @@ def pack_evidence(features: Vector, *, is_wrong: bool, calls: int) -> bytes:
 
 
 def fit(packed: list[bytes], max_error: float) -> Model | None:
-    """None until there are `FEWEST_CHECKS`."""
+    """None while there are too few checks."""
     whole = [each for each in packed if len(each) == _EVIDENCE.itemsize]
-    if len(whole) < FEWEST_CHECKS:
+    if len(whole) < max(_FEWEST_CHECKS, _CHECKS_IN_ALL / max_error):
         return None
     evidence = np.frombuffer(b"".join(whole), _EVIDENCE)
     features, wrong = evidence["features"].astype(np.float64), evidence["wrong"]
@@ -111,14 +111,14 @@ def _cut(
     seen, allowed = evidence["wrong"].cumsum(), max_error * checks
     fits = (
         (expected < hits * (max_error - max(_SPARE_SHARE * max_error, _LEAST_SPARE)))
-        & (risks <= _RISKIEST * max_error)
-        & (allowed >= _FEWEST_ALLOWED)
+        & (risks <= max_error + _MOST_OVER)
+        & (allowed >= _CHECKS_WITHIN_CUT)
         & (seen <= allowed + np.sqrt(allowed) / 2)  # whatever the model says
     )
     if fits.any():
         last = fits.nonzero()[0][-1]
         return float(risks[last]), f"it expects {expected[last] / hits[last]:.1%} to be wrong"
-    surest = max(FEWEST_CHECKS, len(risks) // 4)
+    surest = max(_FEWEST_CHECKS, len(risks) // 4)
     found = f"{seen[surest - 1]:,} of its {surest:,} surest proposals were wrong"
     if seen[surest - 1] > max_error * surest:
         return 0, f"{found}: the body disagrees with itself, or like requests get unlike answers"
