@@ -20,7 +20,7 @@ from cache_middleware.semantic.embedding.embedder import (
     EmbeddingFunction,
     as_embedder,
 )
-from cache_middleware.semantic.finder import Finder, Query
+from cache_middleware.semantic.finder import Finder, Query, form_tags
 from cache_middleware.semantic.layer import for_text
 from cache_middleware.semantic.matching import Verify
 from cache_middleware.semantic.messages import split_prompt
@@ -83,6 +83,9 @@ class SemanticCache(StandaloneEntries):
             return False
         query = self._query(admitted.key, text)
         meaning = query and query.partition.meaning(query.probe)
+        if query:
+            tags = *admitted.key.tags, *form_tags(query.partition, text)
+            admitted = admitted._replace(key=admitted.key._replace(tags=tags))
         return self._put(
             call, admitted, for_text(text, Ending(result, ttl=seconds, meaning=meaning))
         )
@@ -98,8 +101,9 @@ class SemanticCache(StandaloneEntries):
         if exact.uncached:
             return None
         try:
-            query = self._query(key, text)
-            decision = query and self._finder.decide(query, counts_hit=True)
+            decision = self._finder.recognize(key, self._scope, text, counts_hit=True)
+            if decision is None and (query := self._query(key, text)):
+                decision = self._finder.decide(query, counts_hit=True)
         except CacheUnavailableError as error:
             warn_uncached(self.name, "unavailable", str(error))
             return None

@@ -1,7 +1,7 @@
-"""From a text to the entry that answers it: embed, search, judge, fetch."""
+"""From a text to the entry that answers it: by its normal form, or else embed, search and judge."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from cache_middleware.core.codec import DecodingError
@@ -9,14 +9,17 @@ from cache_middleware.core.errors import CacheError, is_interruption, warn_once
 from cache_middleware.semantic.embedding.embedder import Embedder, EmbeddingError, TextTooLongError
 from cache_middleware.semantic.index.codes import Probe
 from cache_middleware.semantic.index.search import Candidate, Index, Partition, model_id
-from cache_middleware.semantic.matching import Matcher, Verify
+from cache_middleware.semantic.matching import Matcher, Verify, findings, normal_form
+from cache_middleware.semantic.matching.passages import SHORT_TEXT
 from cache_middleware.store import values
-from cache_middleware.store.keyspace import Key, Namespace
+from cache_middleware.store.keyspace import Key, Namespace, tag_id
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.store import Store
+from cache_middleware.store.texts import load_text
 from cache_middleware.store.values import Stored
 
 _FETCH = Script("semantic/fetch", when_full=True)
+_FETCH_FORM = Script("semantic/fetch_form", when_full=True)
 # An invalidation looks past the candidates of today, to those that their expiry would uncover.
 _INVALIDATION_REACH = 8
 
@@ -47,6 +50,7 @@ class Finder:
     ) -> None:
         self._store, self._embedder, self._index = store, embedder, Index(store)
         self._matcher = Matcher(threshold, verify)
+        self._width = 0  # of the vectors, once one has been made
         self._invalidator = Matcher(threshold, verify and partial(_might_vouch, verify))
 
     def prepare(self) -> None:
@@ -60,7 +64,36 @@ class Finder:
     def query(self, key: Key, scope: str, text: str) -> Query:
         """Raises EmbeddingError."""
         probe, model = self._embed(text)
-        return Query(key, Partition.of(key.namespace, scope, model, key.variant, *key.tags), probe)
+        return Query(key, _partition(key, scope, model), probe)
+
+    def recognize(
+        self, key: Key, scope: str, text: str, *, counts_hit: bool = False
+    ) -> Decision | None:
+        """A stored text with the same normal form. Nothing is embedded, so its similarity is 1."""
+        if not self._width or self._matcher.threshold == 1:
+            return None
+        store, width = self._store, self._width
+        partition = _partition(key, scope, model_id(self._embedder.name, width))
+        if not (tags := form_tags(partition, text)):
+            return None
+        args = {"form": tags[0], "task": key.task, "is_served": counts_hit}
+        if not (reply := store.run(_FETCH_FORM, key.namespace, args)):
+            return None
+        meaning, stored = reply[0], Stored.read(reply[1:])
+        assert stored  # the script has answered
+        opened = load_text(store, *partition, meaning[:width], meaning[width:])
+        stored_text = opened.text.decode(errors="surrogatepass") if opened else ""
+        candidate = Candidate(stored.serial, stored_text, 1.0, opened.entry if opened else None)
+        # Encryption vouches for the stored text, but not for the tag that led to it.
+        if not opened or (store.cipher.is_on and _form(stored_text) != _form(text)):
+            if counts_hit:
+                values.take_back(store, key, stored, drop=False)
+            return None
+        if not (fetched := self._load(key, candidate, stored, counts_hit)):
+            self._index.drop(partition, [stored.serial])
+            return None
+        finding = findings.EQUAL if stored_text == text else findings.HARMLESS
+        return Decision(candidate, True, finding.reason, *fetched)
 
     def decide(self, query: Query, *, counts_hit: bool = False) -> Decision | None:
         """None where no stored text is near."""
@@ -115,12 +148,15 @@ class Finder:
                 continue
             while matches := self._matches(index, partition, embedded[0]) - {spare}:
                 dropped += index.drop(partition, list(matches))
+            for tag in form_tags(partition, text):
+                dropped += index.drop(partition, list(index.tagged(partition, tag) - {spare}))
             if proposed:
                 dropped += index.drop(partition, proposed(partition, embedded[0]))
         return dropped
 
     def _embed(self, text: str) -> tuple[Probe, bytes]:
         vector = self._embedder.embed_request(text)
+        self._width = len(vector)
         return Probe(text, vector), model_id(self._embedder.name, len(vector))
 
     def _matches(self, index: Index, partition: Partition, probe: Probe) -> set[str]:
@@ -133,10 +169,14 @@ class Finder:
 
     def _fetch(self, key: Key, candidate: Candidate, counts_hit: bool) -> tuple[Any, Stored] | None:
         """The entry's value, or None where nothing vouches for it or it cannot be read."""
-        store, namespace = self._store, key.namespace
         args = {"serial": candidate.serial, "task": key.task, "is_served": counts_hit}
-        if (stored := Stored.read(store.run(_FETCH, namespace, args))) is None:
-            return None
+        stored = Stored.read(self._store.run(_FETCH, key.namespace, args))
+        return stored and self._load(key, candidate, stored, counts_hit)
+
+    def _load(
+        self, key: Key, candidate: Candidate, stored: Stored, counts_hit: bool
+    ) -> tuple[Any, Stored] | None:
+        store, namespace = self._store, key.namespace
         call, variant = candidate.entry or (key.call, key.variant)
         try:
             if loaded := values.load(store, key._replace(call=call, variant=variant), stored):
@@ -146,6 +186,23 @@ class Finder:
         if counts_hit:
             values.take_back(store, key, stored, drop=False)
         return None
+
+
+def form_tags(partition: Partition, text: str) -> tuple[str, ...]:
+    """The tag by which an entry is found from its text's normal form, if the text has one."""
+    form = _form(text)
+    return (tag_id("form", f"{partition.scope} {partition.id.hex()} {form}"),) if form else ()
+
+
+def _form(text: str) -> str | None:
+    return _short_form(text) if len(text) <= SHORT_TEXT else None
+
+
+_short_form = lru_cache(maxsize=64)(normal_form)  # a miss needs it again to store its entry
+
+
+def _partition(key: Key, scope: str, model: bytes) -> Partition:
+    return Partition.of(key.namespace, scope, model, key.variant, *key.tags)
 
 
 def _might_vouch(verify: Verify, text: str, stored: str) -> bool:

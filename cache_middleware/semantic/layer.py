@@ -9,7 +9,7 @@ from cache_middleware.core.errors import CacheUnavailableError, is_interruption
 from cache_middleware.keys.binding import Arguments, Parameters
 from cache_middleware.semantic.charging import charged_to_savings
 from cache_middleware.semantic.embedding.embedder import EmbeddingError
-from cache_middleware.semantic.finder import Decision, Finder, Query
+from cache_middleware.semantic.finder import Decision, Finder, Query, form_tags
 from cache_middleware.semantic.learning import forgetting
 from cache_middleware.semantic.learning.online import Consultation, Learning
 from cache_middleware.semantic.matching import is_about_now
@@ -74,18 +74,26 @@ class SemanticLayer:
         with self._never_failing(key):
             asked = self._parameters.with_defaults(passed)[self._policy.argument]
             search = search._replace(text=latest_text(asked))
-            search = search._replace(query=self._query(tenant, passed, key))
-            decision = self._decide(search.query) if search.query and not must_run else None
-        if (query := search.query) is None:
+            if (split := self._split(tenant, passed)) is None:
+                return search
+            is_live = not (must_run or self._policy.shadow)
+            if is_live and (match := self._finder.recognize(key, *split)):
+                self._record("hit", key, split[1], match, flight)
+                return search._replace(match=match)
+            query = self._finder.query(key, *split)
+            search = search._replace(query=query)
+            decision = None if must_run else self._decide(query)
+        if search.query is None:
             return search
         if not (decision and decision.is_served):
             with self._never_failing(key):
-                search = self._enlist(search, query, must_run)
+                search = self._enlist(search, search.query, must_run)
             decision = (search.learned and search.learned.match) or decision
         if decision and decision.is_served and self._policy.shadow:
             return search._replace(shadow_match=decision)
         if decision:
-            self._record("hit" if decision.is_served else "refusal", query, decision, flight)
+            kind: Kind = "hit" if decision.is_served else "refusal"
+            self._record(kind, key, query.probe.text, decision, flight)
         return search._replace(match=decision) if decision and decision.is_served else search
 
     def conclude(self, search: Search, ending: Ending) -> Ending:
@@ -98,9 +106,13 @@ class SemanticLayer:
         if search.query and (match := search.shadow_match):
             with self._never_failing(search.query.key):
                 answers = shown_answer(ending.value), shown_answer(match.value)
-                self._record("shadow", search.query, match, search.flight, *answers)
+                key, text = search.query.key, search.query.probe.text
+                self._record("shadow", key, text, match, search.flight, *answers)
             return ending._replace(ttl=0)
-        return for_text(search.text, ending._replace(meaning=search.meaning))
+        if search.query and search.meaning:
+            tags = form_tags(search.query.partition, search.query.probe.text)
+            ending = ending._replace(meaning=search.meaning, late_tags=[*ending.late_tags, *tags])
+        return for_text(search.text, ending)
 
     def explain(self, tenant: str | None, passed: Arguments, key: Key) -> Decision | str:
         """The decision that a leader would make now, or why it would have none to make."""
@@ -110,7 +122,10 @@ class SemanticLayer:
             return f"its text cannot be embedded here ({error})"
         if query is None:
             return f"{self._policy.argument!r} holds no text to match by meaning"
+        recognized = self._finder.recognize(key, query.partition.scope, query.probe.text)
         decision = self._decide(query)
+        if recognized and not (decision and decision.is_served):
+            return recognized
         if self.learning is None or (decision and decision.is_served):
             return decision or _NOTHING_NEAR
         learned = self.learning.consult(query, None)
@@ -155,14 +170,14 @@ class SemanticLayer:
         )
 
     def _record(
-        self, kind: Kind, query: Query, decision: Decision, flight: str, *answers: str
+        self, kind: Kind, key: Key, text: str, decision: Decision, flight: str, *answers: str
     ) -> None:
         source, stored_text, similarity, _ = decision.candidate
-        match = query.probe.text, stored_text, similarity, decision.reason
-        record = MatchRecord(kind, query.key.namespace, query.key.task, *match)
+        match = text, stored_text, similarity, decision.reason
+        record = MatchRecord(kind, key.namespace, key.task, *match)
         if answers:
             record = record._replace(answer=answers[0], stored_answer=answers[1])
-        keep_record(self.store, record, source, flight, query.key.owner)
+        keep_record(self.store, record, source, flight, key.owner)
 
     def _query(self, tenant: str | None, passed: Arguments, key: Key) -> Query | None:
         split = self._split(tenant, passed)

@@ -23,6 +23,7 @@ from cache_middleware import SemanticCache, entailment_verifier, local_embedder
 from cache_middleware.engine.callers import Call
 from cache_middleware.engine.standalone import Reader
 from cache_middleware.keys.digests import digest
+from cache_middleware.semantic.finder import form_tags
 from cache_middleware.semantic.index.codes import Probe
 from cache_middleware.semantic.index.local import local_indexes
 from cache_middleware.semantic.index.search import Index
@@ -68,9 +69,11 @@ class Ours:
         def store(at):
             text = texts[at]
             meaning = by_meaning and self.partition.meaning(Probe(text, self.corpus.vectors[at]))
+            key = self.key_of(text)
+            form = form_tags(self.partition, text) if by_meaning else ()
             put(
                 self.store,
-                self.key_of(text),
+                key._replace(tags=key.tags + form),
                 Ending(digest(text), ttl=86_400, meaning=meaning or None),
             )
 
@@ -109,8 +112,10 @@ class VectorSet:
             self.client.execute_command("VADD", "vectors", "FP32", vector.tobytes(), at)
 
     def search(self, at):
-        vector = self.corpus.query_vectors[at].tobytes()
-        command = "VSIM", "vectors", "FP32", vector, "WITHSCORES", "COUNT", COUNT
+        return self.nearest(self.corpus.query_vectors[at])
+
+    def nearest(self, vector):
+        command = "VSIM", "vectors", "FP32", vector.tobytes(), "WITHSCORES", "COUNT", COUNT
         return self.client.execute_command(*command)
 
     def rows(self, at):
@@ -200,7 +205,7 @@ def speed(ours, vector_set):
         **{name: ratio(each, own) for name, each in times.items()},
         "a cold process's first search": f"{first_search:.0f} ms",
         "most memory in the process": f"{peak / 1e6:.1f} MB",
-        **(whole_lookups(ours) if corpus.prompts else {}),
+        **(whole_lookups(ours, vector_set) if corpus.prompts else {}),
     }
     slow = [each["duration"] for each in ours.client.slowlog_get(128)]
     return figures | {"longest command": f"{max(slow) / 1000:.1f} ms" if slow else "under 1 ms"}
@@ -218,7 +223,7 @@ def findings(ours, vector_set):
     return {f"found by {name}": recall(corpus, finder) for name, finder in finders.items()}
 
 
-def whole_lookups(ours):
+def whole_lookups(ours, vector_set):
     """SemanticCache.find, from the text to the result. No prompt is asked twice."""
     prompts, verifier = ours.corpus.prompts, mock.Mock(wraps=entailment_verifier())
     verified = SemanticCache(ours.url, verify=verifier)
@@ -226,31 +231,34 @@ def whole_lookups(ours):
         cache.find(ours.corpus.queries[-1] + " Thanks!", TENANT)  # fills its local index
     verifier("Is the model loaded?", "Has the model been loaded?")
 
+    def peer(text):
+        return vector_set.nearest(local_embedder().embed(text))
+
     def outcome(cache, text):
         verifier.call_count = 0
         served = cache.find(text, TENANT) is not None
         return "put to it" if verifier.call_count else "a hit" if served else "a miss"
 
     return {
-        **against_embedding("whole lookup", partial(outcome, ours.cache), prompts[::2]),
-        **against_embedding("with the verifier", partial(outcome, verified), prompts[1::2]),
+        **against(peer, "whole lookup", partial(outcome, ours.cache), prompts[::2]),
+        **against(peer, "with the verifier", partial(outcome, verified), prompts[1::2]),
     }
 
 
-def against_embedding(name, look_up, prompts):
-    """Lookups by their outcome, against embedding the same prompts alone. The two take turns."""
-    embed, times = local_embedder().embed, defaultdict(list)
+def against(peer, name, look_up, prompts):
+    """Lookups by their outcome, against embedding the prompt and asking VSIM, by turns."""
+    times = defaultdict(list)
     for start in range(0, len(prompts), QUERIES_A_ROUND):
         texts = prompts[start : start + QUERIES_A_ROUND]
-        alone = [clocked(embed, text)[0] for text in texts]
-        for text, embedding in zip(texts, alone, strict=True):
+        alone = [clocked(peer, text)[0] for text in texts]
+        for text, theirs in zip(texts, alone, strict=True):
             lookup, outcome = clocked(look_up, text)
-            times[outcome].append((lookup, embedding))
+            times[outcome].append((lookup, theirs))
     figures = {}
     for outcome, pairs in sorted(times.items()):
-        lookup, embedding = np.median(pairs, axis=0)
+        lookup, theirs = np.median(pairs, axis=0)
         figures[f"{name}, {outcome}"] = (
-            f"{lookup:.2f} ms, {lookup / embedding:.2f}x the embedding ({len(pairs)} prompts)"
+            f"{lookup:.2f} ms, {theirs / lookup:.2f}x the peer ({len(pairs)} prompts)"
         )
     return figures
 

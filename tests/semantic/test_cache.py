@@ -28,7 +28,7 @@ def test_the_default_model_serves_a_rewording_and_refuses_a_near_miss(redis_url)
     match = cache.find("Please, where is parcel 12 right now?", tenant="acme")
 
     assert (match.result, match.text) == ({"at": ("Lyon", 2)}, QUESTION)
-    assert 0.8 < match.similarity < 1
+    assert match.similarity == 1, "it is found by its normal form"
     assert cache.find("Where is parcel 13 right now?", tenant="acme") is None
 
 

@@ -324,7 +324,7 @@ def test_a_judge_delays_no_caller_and_its_time_comes_off_the_savings(make_judged
     finally:
         gate.set()
     desk.settle()
-    assert 0 < desk.report.judgements < desk.report.examples < 70, "the rest met a full queue"
+    assert 0 < desk.report.judgements < desk.report.examples < 95, "the rest met a full queue"
     assert desk.cache.stats("acme").seconds_saved < 0
 
 

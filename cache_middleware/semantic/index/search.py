@@ -129,6 +129,12 @@ class Index:
             yield partition
             start = b"(" + partition.id + b"\xff"
 
+    def tagged(self, partition: Partition, tag: str) -> set[str]:
+        """The serials of the entries with a tag."""
+        command = "ZRANGE", f"{partition.namespace.prefix}t:{tag}", 0, -1
+        serials = self._store.server.call(*command, ignore_breaker=self._ignore_breaker)
+        return {serial.decode() for serial in serials}
+
     def drop(self, partition: Partition, serials: list[str]) -> int:
         """Returns how many could still answer."""
         batches = (

@@ -28,8 +28,8 @@ _NOISE_PRIOR = np.log(np.exp(-((np.log(_NOISES / 0.004) / 0.6) ** 2) / 2) + 0.3 
 # What is kept back for chance and for the model's own error: a share of the budget, and at least.
 _SPARE_SHARE, _LEAST_SPARE = 0.2, 0.0045
 _MOST_DOUBT = 2
-# Safe hits never pay for a reckless one: no risk may exceed the budget by more than this.
-_MOST_OVER = 0.05
+# Safe hits never pay for a reckless one: no risk may be this many budgets, or this far over one.
+_MOST_TIMES, _MOST_OVER = 4, 0.06
 # A smaller budget needs more evidence: these many checks, divided by the budget.
 _CHECKS_IN_ALL, _CHECKS_WITHIN_CUT = 5, 1.5
 _FEWEST_CHECKS = 100
@@ -111,7 +111,7 @@ def _cut(
     seen, allowed = evidence["wrong"].cumsum(), max_error * checks
     fits = (
         (expected < hits * (max_error - max(_SPARE_SHARE * max_error, _LEAST_SPARE)))
-        & (risks <= max_error + _MOST_OVER)
+        & (risks <= min(_MOST_TIMES * max_error, max_error + _MOST_OVER))
         & (allowed >= _CHECKS_WITHIN_CUT)
         & (seen <= allowed + np.sqrt(allowed) / 2)  # whatever the model says
     )
