@@ -27,7 +27,7 @@ from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.core.lazy import cached_property
 from cache_middleware.core.outcomes import Outcome, Uncached
 from cache_middleware.core.policy import SingleFlight
-from cache_middleware.engine.batches import pipeline_for
+from cache_middleware.engine.batches import pipeline_for, require_all_items
 from cache_middleware.engine.callers import Call, Caller
 from cache_middleware.engine.drivers import BLOCKING
 from cache_middleware.engine.emitting import Output
@@ -97,6 +97,8 @@ class CachedTask(Task):  # type: ignore[misc]
         return result
 
     def retry(self, *args: Any, **options: Any) -> Any:
+        if any(args[:2]) or options.get("args") or options.get("kwargs"):
+            require_all_items()
         # The last cached call may have given what this attempt could not use: ask it anew.
         if (run := running.get()) and run.last:
             upkeep.discard(run.last)
@@ -118,6 +120,7 @@ class CachedTask(Task):  # type: ignore[misc]
         return super().start_strategy(app, consumer, **options)
 
     def on_replace(self, sig: Any) -> Any:
+        require_all_items()
         if has_policy(self) and (readings := self.request.get("cache_readings")):
             readings.read(UNKNOWN)  # this call leaves no record that its reader could depend on
         with context.changed(mode=self.request.get("cache_mode")):

@@ -34,12 +34,30 @@ from cache_middleware.store.store import new_token
 from cache_middleware.store.values import Source, Stored, load
 
 _NOT_A_LIST = Uncached("bad_result", "`each` needs a list with one result for each item")
+_HANDED_ON = Uncached("bad_result", "a task with `each` handed its items on to another")
 # A batch has the first of these that any of its items has.
 _OUTCOMES = (Outcome.UNCACHED, Outcome.MISS, Outcome.STALE, Outcome.SHARED, Outcome.HIT)
 
 
 def pipeline_for(plan: Plan, host: PipelineHost) -> Pipeline:
     return (BatchPipeline if plan.policy.each else Pipeline)(plan, host)
+
+
+class _RunOfPart(Run):
+    """Of a body that has been given only some of its call's items."""
+
+
+class _NeedsAllItems(BaseException):
+    """No `except Exception` in the body may stop it."""
+
+
+def require_all_items() -> None:
+    """For a body that is about to hand its items to a task whose result will be its call's.
+
+    If it has only some of them, it ends here, and runs again with all.
+    """
+    if isinstance(running.get(), _RunOfPart):
+        raise _NeedsAllItems
 
 
 class BatchPipeline(Pipeline):
@@ -284,13 +302,14 @@ class _Batch:
         call, started = self._with_items(names), time.perf_counter()
         assert call.body  # a batch is never answered at the caller
         try:
-            run = Run(self._plan.task, self._pipeline.host, is_cached=True)
+            kind = Run if names == self._names else _RunOfPart
+            run = kind(self._plan.task, self._pipeline.host, is_cached=True)
             with context.leading(self._id), run:
                 values, error = await driver.run(partial(call.body, *call.args, **call.kwargs))
             assert run.credits is not None  # the run is cached
             run.credits["saved_micros"] = round((time.perf_counter() - started) * 1e6)
             fits = error is not None or (type(values) is list and len(values) == len(names))
-            if fits:
+            if fits and not isinstance(error, _NeedsAllItems):
                 await driver.work(self._finish, turn, names, run, values, error)
                 return None
             await driver.work(self._end, turn, dict.fromkeys(turn.leases, Ending(kind="rerun")))
@@ -298,7 +317,8 @@ class _Batch:
             for lease in turn.leases.values():
                 lease.let_lapse()
         if names != self._names:
-            return await self._pipeline.run_uncached(self._call, driver, _NOT_A_LIST)
+            why = _NOT_A_LIST if error is None else _HANDED_ON
+            return await self._pipeline.run_uncached(self._call, driver, why)
         await driver.work(self._pipeline.note_uncached, self._call, _NOT_A_LIST)
         dependency = Dependency(self._first.audience, veto=_NOT_A_LIST, is_shareable=False)
         return Result(Outcome.UNCACHED, values, None, _NOT_A_LIST, dependency=dependency)

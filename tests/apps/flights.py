@@ -194,3 +194,16 @@ if os.environ.get("TEST_USE_AT_IMPORT"):
 if key := os.environ.get("TEST_SECURITY_KEY"):
     app.conf.update(task_serializer="auth", accept_content=["auth"], result_accept_content=["json"])
     app.setup_security(key=key, cert=f"{key}.pem", store=f"{key}.pem", allowed_serializers=["json"])
+
+
+@app.task(bind=True, cache=Exact(ttl=600, each="texts"))
+def shout_each(self, texts, how):
+    """With "hard" among its items, it hands them on."""
+    if "hard" in texts and not self.request.retries:
+        if how == "replace":
+            return self.replace(echo.s([text.upper() for text in texts]))
+        again = (
+            {"args": [texts, how]} if how == "args" else {"kwargs": {"texts": texts, "how": how}}
+        )
+        raise self.retry(countdown=0.1, **again)
+    return [text.upper() for text in texts]

@@ -179,3 +179,13 @@ def test_a_task_that_requeues_itself_is_not_taken_for_a_killer(stage):
 def test_a_body_that_calls_its_own_key_gets_a_plain_run(stage, way):
     assert value(stage.own_key.delay(way)) == ["outer", "inner"]
     assert stage.cache.stats("acme").uncached_reasons == {"own_key": 1, "dependency": 1}
+
+
+@pytest.mark.parametrize("how", ["replace", "args", "kwargs"])
+def test_a_batch_that_hands_its_items_on_answers_for_all_of_them(stage, how):
+    def shout(*texts):
+        call = ([], {"texts": texts, "how": how}) if how == "kwargs" else ([texts, how], {})
+        return value(stage.shout_each.apply_async(*call))
+
+    assert shout("a") == ["A"]
+    assert shout("a", "hard") == ["A", "HARD"]
