@@ -16,6 +16,7 @@ from celery.canvas import Signature
 from celery.result import AsyncResult
 
 from cache_middleware.celery import internals
+from cache_middleware.celery.headers import tasks_after
 from cache_middleware.celery.results import Answer, new_request
 from cache_middleware.celery.shortcuts import HARMLESS_OPTIONS, Shortcuts
 from cache_middleware.celery.task import CachedTask
@@ -133,6 +134,9 @@ def _step(sent: Signature, args: Any, kwargs: Any, options: dict[str, Any]) -> _
     if (shortcuts := _shortcuts_of(sent)) is None:
         return None
     args, kwargs, options = internals.merged(sent, args, kwargs, options)
+    next_steps = tasks_after({name: options.get(name) for name in ("chain", "chord")})
+    if not all(name in sent.app.tasks for name in next_steps):  # its queue is unknown here
+        return None
     own = {name: options[name] for name in options.keys() - _PLACING_OPTIONS}
     call = shortcuts.call_for(args, kwargs, own) if own.keys() <= HARMLESS_OPTIONS else None
     return call and _Step(sent.type, shortcuts, call, options)

@@ -110,3 +110,11 @@ def test_a_group_is_looked_up_together_however_often_it_is_sent(stage, monkeypat
 def test_a_member_with_later_steps_goes_to_a_worker(stage):
     group(stage.stored.s("a").set(chain=[stage.note.s("later")])).delay()
     stage.await_runs(["later", "a 1", "acme"])
+
+
+def test_a_step_that_only_workers_know_is_sent_by_one(stage, monkeypatch):
+    monkeypatch.delitem(stage.app.tasks, stage.echo.name)
+    later = stage.app.signature(stage.echo.name)
+    chained, joined = (stage.stored.s("a") | later).delay(), chord([stage.stored.s("b")])(later)
+    assert (value(chained), value(joined)) == ("a 1", ["b 1"])
+    assert reached_a_worker(stage, chained.parent, *joined.parent) == [True, True]
