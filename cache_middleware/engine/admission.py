@@ -9,7 +9,7 @@ from cache_middleware.engine.callers import Call
 from cache_middleware.engine.plan import OptionError, Plan
 from cache_middleware.keys.arrivals import Arrivals
 from cache_middleware.keys.binding import Arguments
-from cache_middleware.store.keyspace import Key, tag_id
+from cache_middleware.store.keyspace import Key, Keyspace, global_owner, tag_id
 from cache_middleware.store.runs import Audience, Host
 from cache_middleware.store.values import Source
 
@@ -53,8 +53,7 @@ def admit(plan: Plan, host: Host, call: Call, marker: Source | None = None) -> A
             plan.digest(audience.tenant, passed),
             plan.variant(passed, arrivals, call.version),
             plan.tags(passed),
-            # Whoever shares the entry, it goes when the user who made it is forgotten.
-            None if scope == "global" or own.user is None else tag_id("user", own.user),
+            _owner(keyspace, own, is_global=scope == "global"),
             plan.signature,
         )
     except EncodingError as error:
@@ -62,6 +61,15 @@ def admit(plan: Plan, host: Host, call: Call, marker: Source | None = None) -> A
     except OptionError as error:
         return Uncached("bad_option", str(error))
     return Admitted(key, passed, arrivals, audience, marker)
+
+
+def _owner(keyspace: Keyspace, own: Audience, *, is_global: bool) -> str | None:
+    """Whoever shares an entry, it goes when the user who made it is forgotten."""
+    if own.tenant is None or own.user is None:
+        return None
+    return (
+        global_owner(keyspace.of(own.tenant), own.user) if is_global else tag_id("user", own.user)
+    )
 
 
 def own_audience(host: Host, call: Call) -> Audience:

@@ -11,7 +11,7 @@ from cache_middleware.engine.pipeline import Pipeline
 from cache_middleware.semantic import records
 from cache_middleware.semantic.learning.forgetting import forget_examples
 from cache_middleware.store import upkeep
-from cache_middleware.store.keyspace import Key, Namespace, tag_id
+from cache_middleware.store.keyspace import Key, Namespace, global_owner, tag_id
 from cache_middleware.store.store import Store
 
 Form = tuple[Sequence[Any], Mapping[str, Any]]
@@ -46,6 +46,7 @@ def forget_user(store: Store, namespace: Namespace, id: str) -> int:
     """The entries and flights go first, so that nothing records the user again."""
     owner = tag_id("user", id)
     entries = upkeep.invalidate_tag(store, namespace, owner)
+    entries += upkeep.invalidate_tag(store, store.keyspace.shared, global_owner(namespace, id))
     records.forget_user(store, namespace, owner)
     forget_examples(store, namespace, owner)
     return entries

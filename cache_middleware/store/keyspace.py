@@ -71,5 +71,10 @@ def tag_id(kind: str, name: str) -> str:
     return _digest(f"{kind}:{name}")
 
 
+def global_owner(tenant: Namespace, user: str) -> str:
+    """A user's tag among the global entries, where other tenants have users of the same name."""
+    return tag_id(f"user of {tenant.id}", user)
+
+
 def _digest(text: str) -> str:
     return sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]

@@ -146,12 +146,14 @@ def test_global_entries_need_no_tenant_and_have_their_own_quota(redis_url, runs)
     assert cache.invalidate_tag("rates", scope="global") == 2
 
 
-@pytest.mark.parametrize("scope", ["user", "tenant"])
+@pytest.mark.parametrize("scope", ["user", "tenant", "global"])
 def test_forgetting_a_user_leaves_no_byte_of_theirs(cache, redis_client, scope):
     echo = cache.cached(Exact(version=1, scope=scope))(lambda text: text)
     for person in ("ann", "bob"):
         with user(person):
             echo(f"secret of {person}")
+    with tenant("globex"):
+        assert cache.forget_user("ann") == 0
     assert cache.forget_user("ann") == 1
     everything = b"".join(redis_client.dump(key) for key in redis_client.scan_iter())
     assert (b"of ann" in everything, b"of bob" in everything) == (False, True)
