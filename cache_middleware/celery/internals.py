@@ -34,6 +34,12 @@ def run_in_request(task: Task, /, *args: Any, **kwargs: Any) -> Any:
     return task.run(*args, **kwargs)
 
 
+def run_anew(request: Context, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A worker would hide the request of a body's second run behind a copy with its arguments."""
+    request._protected = 0
+    return call(*args, **kwargs)
+
+
 def is_djangos(backend: Backend) -> bool:
     return hasattr(backend, "_get_meta_from_request")
 

@@ -97,7 +97,10 @@ class CachedTask(Task):  # type: ignore[misc]
         return result
 
     def retry(self, *args: Any, **options: Any) -> Any:
-        if any(args[:2]) or options.get("args") or options.get("kwargs"):
+        # A request above the message's own has the arguments that the body was given.
+        if any(
+            (*args[:2], options.get("args"), options.get("kwargs"), len(self.request_stack) > 1)
+        ):
             require_all_items()
         # The last cached call may have given what this attempt could not use: ask it anew.
         if (run := running.get()) and run.last:
@@ -207,6 +210,8 @@ class CachedTask(Task):  # type: ignore[misc]
             request.cache_is_entered = True
             if request.is_eager and super().__call__.__func__ is Task.__call__:
                 body = partial(internals.run_in_request, self)
+            elif pipeline and pipeline.plan.policy.each:
+                body = partial(internals.run_anew, request, body)
         if cache is None or self.name.startswith("celery."):
             return body(*args, **kwargs)
         if self.invalidates:

@@ -207,3 +207,14 @@ def shout_each(self, texts, how):
         )
         raise self.retry(countdown=0.1, **again)
     return [text.upper() for text in texts]
+
+
+@app.task(bind=True, cache=Exact(ttl=600, each="texts"))
+def shaky_each(self, texts):
+    record_run(texts)
+    if "poison" in texts:
+        hold()
+        raise ValueError("poison")
+    if "hard" in texts and not self.request.retries:
+        raise self.retry(countdown=0.1)
+    return [text.upper() for text in texts]

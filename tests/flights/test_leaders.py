@@ -189,3 +189,11 @@ def test_a_batch_that_hands_its_items_on_answers_for_all_of_them(stage, how):
 
     assert shout("a") == ["A"]
     assert shout("a", "hard") == ["A", "HARD"]
+
+
+def test_a_batch_that_retries_in_its_second_run_keeps_its_whole_list(stage):
+    stage.lead(stage.shaky_each, ["hard", "poison"])
+    overlapping = stage.shaky_each.delay(["a", "hard"])
+    stage.await_runs(["a"])
+    stage.release()
+    assert value(overlapping) == ["A", "HARD"]
