@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from pytest_celery import CeleryBackendCluster, CeleryBrokerCluster, CeleryWorkerCluster
 
+from cache_middleware.store.store import flush_all_hits
 from tests.support.deployment import Deployment, forget_shared_tasks
 from tests.support.nodes import BackendNode, BrokerNode, LocalSetup, WorkerNode
 from worker.local import RedisServer
@@ -67,6 +68,7 @@ def _session_server():
 @pytest.fixture
 def redis_url(_session_server):
     """A server that is empty at the start of each test. To harm one, use `start_redis`."""
+    flush_all_hits()  # or the last test's would be counted in this one
     _session_server.flush()
     return _session_server.url
 

@@ -12,6 +12,7 @@ from unittest import mock
 
 from celery import _state
 
+from cache_middleware.store.store import flush_all_hits
 from tests.support.app import FOLDER_VARIABLE, SETTINGS_VARIABLE, read_runs
 from worker.local import RedisServer, Worker
 
@@ -119,6 +120,7 @@ class Deployment:
 
     def reset(self):
         """Forget runs, gates, results and entries, but not the queues' bindings and workers."""
+        flush_all_hits()  # or the last test's would be counted in the next
         (self.folder / "runs").write_text("")
         for gate in self.folder.glob("*.open"):
             gate.unlink()
