@@ -32,12 +32,13 @@ _OF_THE_SHELL = re.compile(
     r"_|PATH|PYTHONPATH|VIRTUAL_ENV|HOME|(OLD)?PWD|USER|LOGNAME|SHELL|SHLVL|TERM|TE?MP(DIR)?|PORT"
     r"|_MP_FORK_.+|CELERY_LOG_.+"
 )
-# The SDKs read these themselves, so the user's code need not name them.
-_PROVIDER_ENDPOINT = re.compile(
+# The SDKs and the clock read these themselves, so the user's code need not name them.
+_READ_BY_OTHERS = re.compile(
     r".+_(BASE_URL|API_BASE)|(OPENAI|AZURE|ANTHROPIC|GOOGLE|GEMINI|VERTEXAI|MISTRAL|COHERE|CO|HF"
     r"|OLLAMA|AWS|CLOUD_ML)_(.+_)?(ENDPOINT(_URL.*)?|API_(URL|VERSION|TYPE)|REGION(_NAME)?"
-    r"|LOCATION|USE_VERTEXAI)|OLLAMA_HOST"
+    r"|LOCATION|USE_VERTEXAI)|OLLAMA_HOST|TZ"
 )
+_REFERENCE = re.compile(rb"\$\{?(?:[\w.]*env:)?([A-Za-z_]\w*)")
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?([\w.]+)[ \t]*=[ \t]*"""
     r"""(?:"((?:\\.|[^"\\])*)"|'([^']*)'|([^\n]*?)[ \t]*(?:[ \t]\#[^\n]*)?$)""",
@@ -76,11 +77,16 @@ def variables(
     for name, value in [*os.environ.items(), *(pair for path in dotenvs for pair in _read(path))]:
         if not _OF_THE_SHELL.fullmatch(name) and (
             is_named(name)
-            or _PROVIDER_ENDPOINT.fullmatch(name)
+            or _READ_BY_OTHERS.fullmatch(name)
             or _is_put_together(name, is_named)
             or (fields and _is_field(name.lower(), fields))
         ):
             yield name, value
+
+
+def referred_to(text: bytes) -> set[str]:
+    """The variables that a text would have filled in: $NAME, ${NAME} or ${oc.env:NAME}."""
+    return {name.decode() for name in _REFERENCE.findall(text)}
 
 
 def django_settings(is_named: Names) -> Iterator[tuple[str, Any]]:
@@ -115,7 +121,9 @@ def _holds_only_keys(value: object) -> bool:
 
 
 def _is_put_together(name: str, is_named: Names) -> bool:
-    """As by f"LLM_{option}" or f"{provider}_MODEL"."""
+    """As by f"LLM_{option}", f"{provider}_MODEL" or "llm_model".upper()."""
+    if "_" in name and is_named("upper") and is_named(name.lower()):
+        return True
     cuts = [at for at, letter in enumerate(name[1:-1], 1) if letter == "_"]
     return any(is_named(name[: at + 1]) or is_named(name[at:]) for at in cuts)
 

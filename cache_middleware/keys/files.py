@@ -7,7 +7,7 @@ import os
 import re
 import time
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from hashlib import sha256
 from itertools import islice
@@ -15,6 +15,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from cache_middleware.core.errors import warn_once
+from cache_middleware.keys.environment import referred_to
 
 MAX_FILE_BYTES = 4 * 2**20
 MAX_FOLDER_BYTES = 64 * 2**20
@@ -44,6 +45,7 @@ class Files:
         self._listings: dict[Path, frozenset[str]] = {}
         self._digests: dict[Path, bytes] = {}
         self._new_links: dict[Path, bool] = {}
+        self._variables: dict[Path, set[str]] = {}
 
     def listing(self, folder: Path) -> frozenset[str]:
         if folder not in self._listings:
@@ -68,6 +70,12 @@ class Files:
                 content, _ = self._file(path, MAX_FILE_BYTES, only_text=False)
             self._digests[path] = content and sha256(os.fsencode(path.name) + content).digest()
         return self._digests[path]
+
+    def variables(self, places: Container[Path]) -> set[str]:
+        """Those that the text files read so far refer to, at or under these places."""
+        found = self._variables.items()
+        inside = (names for path, names in found if any(p in places for p in (path, *path.parents)))
+        return set().union(*inside)
 
     def doubt(self, path: Path) -> bytes:
         """Empty, unless this process may hold other content than the file has now."""
@@ -109,6 +117,8 @@ class Files:
                     is_text = b"\0" not in head or head.startswith((BOM_UTF16_BE, BOM_UTF16_LE))
                     if is_text or not only_text:
                         content = head + file.read(most - len(head))
+                        if is_text and (names := referred_to(content)):
+                            self._variables[path] = names
                         rest = b"%d%s" % (path.stat().st_size, self.doubt(path))
                         return sha256(content).digest() + rest, len(content)
         return b"", 0

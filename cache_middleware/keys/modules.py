@@ -23,7 +23,9 @@ from typing import Any
 
 from cache_middleware.keys.bytecode import Import, Summary
 from cache_middleware.keys.distributions import is_library_folder, releases_of
+from cache_middleware.keys.environment import referred_to
 from cache_middleware.keys.files import Files
+from cache_middleware.keys.registries import registrants
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _DYNAMIC_IMPORTS = frozenset(
@@ -79,14 +81,18 @@ class Module:
         files, total = self._project.files, sha256(os.fsencode(self.name) + self.summary.digest)
         if self.file and os.path.exists(self.file):  # not so in a zip file
             total.update(files.doubt(self.file))
-        shipped = [
+        for digest in sorted({*map(files.digest, [*self.shipped, *self.paths])} - {b""}):
+            total.update(digest)
+        return total.digest()
+
+    @cached_property
+    def shipped(self) -> list[Path]:
+        """The folders of a top-level package."""
+        return [
             folder
             for folder in ([] if self._package else self.folders)
             if self.file or not is_library_folder(self.root)  # not all of a shared namespace
         ]
-        for digest in sorted({*map(files.digest, [*shipped, *self.paths])} - {b""}):
-            total.update(digest)
-        return total.digest()
 
     @cached_property
     def paths(self) -> set[Path]:
@@ -97,7 +103,10 @@ class Module:
     @cached_property
     def imported(self) -> set["Module"]:
         package = self.name if self.folders else self.name.rpartition(".")[0]
-        return self._project.imported(self.summary, package) | {*self._project.along(package)}
+        found = self._project.imported(self.summary, package) | {*self._project.along(package)}
+        # A plug-in imports the module that it registers with, so no import leads back to it.
+        plugins = filter(None, map(self._project.find, registrants(self.name)))
+        return found | {each for each in plugins if each.top == self.top or not each.releases}
 
     @cached_property
     def submodules(self) -> set[str]:
@@ -186,6 +195,9 @@ class Project:
             named = (match[0] for text in summary.strings if (match := _DOTTED_NAME.match(text)))
             for name in {top, *named}:
                 imports.append(Import(name.rstrip("."), 0, ("*",)))
+        if "config_from_object" in summary.names:  # Celery's and Flask's, as of "celeryconfig"
+            named = (match[0] for text in summary.strings if (match := _DOTTED_NAME.match(text)))
+            imports += [Import(name.rstrip("."), 0, ()) for name in named if "conf" in name]
         for name, level, names in imports:
             if level:
                 name = f"{package.rsplit('.', level - 1)[0]}.{name}".strip(".")
@@ -212,7 +224,8 @@ class Project:
     def remember(self, module: Module, summary: Summary) -> None:
         if spec := getattr(sys.modules.get(module.name), "__spec__", None):
             self._loaded[module.name] = spec  # a reload keeps the module, but gives it a new spec
-        for word in summary.names.union(filter(_WORD.fullmatch, summary.strings)):
+        variables = referred_to(" ".join(summary.strings).encode(errors="replace"))
+        for word in summary.names.union(filter(_WORD.fullmatch, summary.strings), variables):
             self._users[word].append(module)
 
     def users(self, word: str) -> Collection[Module]:

@@ -76,6 +76,9 @@ class _Reach:
         digests = [*map(attrgetter("digest"), self._modules), *{*map(project.files.digest, paths)}]
         self.digest = sha256(b"".join(sorted(digests)) + canonical(sorted(releases))).digest()
         paths = paths.union(*map(attrgetter("paths"), self._modules))
+        self._words |= project.files.variables(
+            paths.union(*map(attrgetter("shipped"), self._modules))
+        )
         self._dotenvs = {*filter(is_dotenv, paths)}
         if self._is_named("decouple"):  # it finds the file by itself, and leaves os.environ alone
             self._dotenvs |= {root / ".env", Path.cwd() / ".env"}

@@ -100,6 +100,26 @@ CHANGES = {
         "import importlib",
         proj__plugins__a_dot_py=HELPER,
     ),
+    "plug-in": case(
+        "TOOLS['f']()",
+        "TOOLS = {}\nexec('import plugin')",
+        plugin_dot_py=f"from proj.tasks import TOOLS\n{HELPER}\nTOOLS['f'] = f",
+    ),
+    "Celery's configuration": case(
+        "app.conf.model",
+        "from proj.app import app\napp.config_from_object('celeryconfig')",
+        celeryconfig_dot_py="model = 'WORD'",
+    ),
+    "variable in lower case": case(
+        "os.environ['llm_model'.upper()]", "import os", {"LLM_MODEL": "WORD"}
+    ),
+    "variable in a text": case("os.path.expandvars('${LLM}')", "import os", {"LLM": "WORD"}),
+    "variable in a file": case(
+        "os.path.expandvars(next(HERE.glob('*.yaml')).read_text())",
+        f"import os\n{PATHS}",
+        {"LLM": "WORD"},
+        proj__a_dot_yaml="$LLM",
+    ),
     "shipped file": case(
         "next(HERE.glob('*/*.j2')).read_text()", PATHS, proj__prompts__a_dot_j2="WORD"
     ),

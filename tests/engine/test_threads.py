@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cache_middleware import Cache, Exact, NoTenantError, bypass, tenant, user
+from cache_middleware.store.runs import Run, running
 
 POOL = ThreadPoolExecutor(1)
 
@@ -93,6 +94,11 @@ def test_a_lost_context_never_falls_to_the_default_tenant(cache, ticket, elsewhe
     with tenant("acme"):
         assert [summary(), summary()] == [4, 5]
     assert elsewhere(ticket) == 1
+
+
+def test_the_thread_cannot_write_to_the_bodys_stream(cache, elsewhere):
+    with Run("task", cache, is_cached=True, output=object()):
+        assert elsewhere(lambda: running.get().output) is None
 
 
 def test_a_pools_thread_keeps_nothing_of_the_job_that_started_it(cache):

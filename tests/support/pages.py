@@ -27,9 +27,12 @@ def names_in(node, context):
     return {name.id for name in names if isinstance(name.ctx, context)}
 
 
-def definitions(source):
-    """Return what a worker imports: the app and its tasks, without the calls that use them."""
-    kept, callers_names = [], set()
+def for_both(source):
+    """One module for the worker and the caller, whose calls only the caller makes.
+
+    With different code they would have different versions.
+    """
+    kept, callers_names = ["import sys"], set()
     for statement in ast.parse(source).body:
         match statement:
             case ast.FunctionDef(name=name, decorator_list=decorators):
@@ -46,6 +49,8 @@ def definitions(source):
             kept.append(ast.unparse(statement))
         else:
             callers_names |= names_in(statement, ast.Store)
+            guard = ast.parse("sys.argv[0] == '-c'", mode="eval").body
+            kept.append(ast.unparse(ast.If(guard, [statement], [])))
     return "\n".join(kept)
 
 
@@ -67,7 +72,8 @@ def run_blocks(blocks, server, folder, *, python=sys.executable, env=None):
         if QUEUES_A_TASK.search(source) and "Celery(" in source:
             options = ["--concurrency=2", "--loglevel=INFO", "--without-mingle"]
             command = [python, "-m", "celery", "-A", f"{module}:app", "worker", *options]
-            cwd = save("worker", definitions(source))
+            source = source if named else for_both(source)
+            cwd = save("worker", source)
             worker = stack.enter_context(Process(command, env=env, cwd=cwd))
             wait_until(lambda: " ready." in worker.log() or not worker.running, 120)
             assert worker.running, worker.log()
