@@ -65,6 +65,7 @@ def other_app(fleet, task_name=None, **settings):
     app = Celery("web", set_as_current=False)
     app.conf.update(fleet.settings | settings)
     TaskCache(app)
+    app.tasks.clear()  # Celery gives it the tasks of every app that other tests have imported
     if task_name:
         app.task(fleet.tasks.ask.run, name=task_name, cache=Exact(), shared=False, lazy=False)
     return app
