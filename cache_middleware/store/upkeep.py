@@ -56,7 +56,8 @@ def purge(store: Store, namespace: Namespace) -> int:
     store.server.call("UNLINK", *(namespace.prefix + name for name in RECORDS), ignore_breaker=True)
     store.capacity.tidy(namespace)  # finds it gone, and takes it off the fleet's lists
     # Tells dashboards to drop what they have read.
-    store.server.call("SET", store.keyspace.fleet + "purged", new_token(), "EX", PURGE_MARK_SECONDS)
+    mark = store.keyspace.fleet + "purged", new_token()
+    store.server.call("SET", *mark, "EX", PURGE_MARK_SECONDS, ignore_breaker=True)
     return entries
 
 
