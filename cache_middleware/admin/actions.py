@@ -208,6 +208,8 @@ class Invalidation:
     def _tag(self, cache: TaskCache, records: Iterable[TenantRecord] = ()) -> str:
         if self.task is None:
             return tag_id("tag", self.tag or "")
+        if self.task in names.LAYERS:
+            raise RequestError(f"{self.task} does not tag its entries: name a key, or purge")
         return tag_id("task", names.require_cached(cache, self.task, records))
 
 

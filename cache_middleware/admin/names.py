@@ -17,8 +17,8 @@ from cache_middleware.prompt.apis import BY_PATH
 from cache_middleware.store.activity import read_disabled
 from cache_middleware.store.statistics import TenantRecord, read_tenants
 
-_KINDS = {api.name: "client" for api in BY_PATH.values()}
-_KINDS |= dict.fromkeys(("SingleFlightRequestCache", "ToolResultCache", "SemanticCache"), "layer")
+LAYERS = ("SingleFlightRequestCache", "ToolResultCache", "SemanticCache")
+_KINDS = {api.name: "client" for api in BY_PATH.values()} | dict.fromkeys(LAYERS, "layer")
 
 
 def cached_tasks(cache: TaskCache) -> dict[str, CachedTask]:

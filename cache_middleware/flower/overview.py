@@ -57,6 +57,9 @@ def overview(
     if with_prompts:
         latest = [records[namespace.id] for namespace in matching[:_MATCHING_TENANTS]]
         matches = details.match_rows(store, latest, query.kind, query.text, _ROWS)
+    tasks = savings.task_rows(cache, total)
+    if tenant and savings.is_global(tenant.record):  # most tasks can have no entry there
+        tasks = [row for row in tasks if row["task"] in total.counters]
     learners = [*filter(details.learns, (records[each.id] for each in snapshot.active))]
     return {
         "now": now,
@@ -64,7 +67,7 @@ def overview(
         "tenant": tenant and savings.tenant_row(tenant.record),
         "total": savings.total_row(total) | {"max_bytes": store.limits.max_total_bytes},
         "minutes": [{"at": at, **calls} for at, calls in snapshot.minutes.items()],
-        "tasks": savings.task_rows(cache, total),
+        "tasks": tasks,
         "tenants": _tenant_page(snapshot, query),
         "global": snapshot.global_entries,
         "learning": details.learning_rows(store, learners[:_MATCHING_TENANTS])[:_ROWS],
@@ -73,6 +76,7 @@ def overview(
         "flight_count": len(flights) if len(flying) < _FLYING_TENANTS else _flights(snapshot),
         "recent": details.recent_rows(store, recent, records),
         "matches": matches,
+        "has_key": store.fleet.view().has_key,
         "tenants_not_searched": max(0, len(matching) - _MATCHING_TENANTS),
         "uncached": savings.uncached_rows(total),
         "never_hit": details.never_hit_rows(records.values(), total),

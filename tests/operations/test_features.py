@@ -6,14 +6,16 @@ from contextlib import suppress
 import pytest
 from click import unstyle
 from openai import OpenAI
+from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.ui import Select
 
-from cache_middleware import Exact, tenant, user
+from cache_middleware import Cache, Exact, SemanticCache, ToolResultCache, tenant, user
 from cache_middleware.store.keyspace import GLOBAL_ID
-from tests.encryption.keys import keys_holding
+from tests.encryption.keys import OLD, keys_holding
 from tests.operations.flower import WITH_LOGIN
 from tests.operations.traffic import TIMEOUT, finish, start_flight
 from tests.semantic.topics import questions
+from tests.semantic.words import WORDS
 from worker.local import wait_until
 
 pytestmark = pytest.mark.deployment("tests.apps.features", shared=True)
@@ -102,6 +104,27 @@ def test_commands_tell_functions_and_clients_from_tasks(tasks, command, provider
     assert command("invalidate", "--task", SHOUT, *call)["entries"] == 1
 
 
+def test_standalone_layers_with_the_apps_prefix_are_switched_by_name(deployment, tasks, command):
+    place = {"url": deployment.server.database_url(1), "prefix": tasks.cache.settings.prefix}
+    tools, texts = ToolResultCache(**place), SemanticCache(embedder=WORDS, **place)
+    with tenant("acme"):
+        key = tools.hash_key("acme", "search", {"q": 1})
+        tools.set(key, "found")
+        texts.store("Who am I?", "found")
+        readers = {
+            "ToolResultCache": lambda: tools.get(key),
+            "SemanticCache": lambda: texts.find("Who am I?"),
+        }
+        for name, read in readers.items():
+            assert read()
+            assert by_task(command("stats", "--json"))[name]["kind"] == "layer"
+            command("disable", name)
+            assert not read()
+            command("enable", name)
+            assert read()
+            assert "name a key" in command("invalidate", "-t", "acme", "--task", name, code=2)
+
+
 def test_stale_answers_and_remembered_errors_are_counted_and_add_up(tasks, page, flower, command):
     before = flower.metrics()
     with tenant("acme"):
@@ -149,6 +172,7 @@ def test_global_entries_are_no_tenant_and_have_a_quota(tasks, page, flower):
     page.shows("#cache-global", "3 global entries")
     page.click("#cache-global a")
     page.shows("h1", "All tenants / Global entries")
+    assert [*by_task(flower.overview(tenant_id=GLOBAL_ID))] == ["release"]
     page.click("#cache-open-quota")
     page.type("#cache-max-bytes", "a lot")
     page.click("dialog[open] [type=submit]")
@@ -186,7 +210,7 @@ def test_waiting_calls_show_while_they_wait(deployment, page, flower, command):
     results = start_flight(deployment, "acme", followers=2)
     try:
         page.open()
-        page.shows("#cache-waiting", "2 calls wait outside the queues: 2 from celery.")
+        page.shows("#cache-waiting", "2 calls wait outside the queues (celery: 2).")
         assert flower.overview()["waiting"] == {"celery": 2}
         assert "2 calls wait" in command("flights")
     finally:
@@ -210,8 +234,7 @@ def test_explain_names_what_a_users_entry_was_made_from(tasks, page, command):
     page.click("[name=explain]")
     page.shows("dialog[open] [role=alert]", "does not take these arguments")
     page.type("#cache-args", '["a"]')
-    page.type("#cache-call-user", ANN)
-    page.click("[name=explain]")
+    page.type("#cache-call-user", ANN + Keys.ENTER)  # which must not invalidate it
     page.shows("#cache-explain output", "2 calls of read")
     page.confirm("Invalidated 1 entry.")
 
@@ -282,6 +305,20 @@ def test_forgetting_needs_a_tenant_a_user_and_consent(command, flower, holds_ann
     assert holds_anns_data()
     assert "with 1 entry" in command("forget-user", "-t", "acme", "--yes", input=f"{ANN}\n")
     assert not holds_anns_data()
+
+
+def test_without_the_key_prompts_are_said_to_be_encrypted(deployment, tasks, flower, command):
+    store, url = tasks.cache.store, deployment.server.database_url(1)
+    with tenant("acme"):
+        tasks.read("a")
+    try:
+        Cache(url, prefix=tasks.cache.settings.prefix, encryption_keys=[OLD]).close()
+        wait_until(lambda: "a key that this Flower lacks" in flower.get("/cache").text)
+        wait_until(lambda: not store.fleet.view().has_key)
+        assert "is encrypted with a key" in command("matches", code=1)
+    finally:
+        store.server.call("DEL", store.keyspace.fleet + "encryption_key")
+        wait_until(lambda: store.fleet.view().has_key and flower.overview()["has_key"])
 
 
 def test_a_read_only_flower_still_explains(start_flower):

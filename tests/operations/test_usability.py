@@ -248,6 +248,7 @@ def test_saved_calls_and_refusals_are_columns(tasks, page):
     with tenant("acme"):
         ask_around(tasks)
         tasks.ask(ORDER.format(123))
+    tasks.cache.store.flush_hits()
     page.open()
     for card in ("#cache-tasks", "#cache-tenants"):
         row = page.cells(card)

@@ -80,6 +80,7 @@ def flights(
 @reporting(tables.print_matches)
 def matches(cache: TaskCache, text: str, kind: str | None, limit: int, **who: Any) -> Report:
     """List recent matches by meaning that contain TEXT."""
+    cache.store.fleet.check_key()  # without it, the list would just look empty
     records = [record for record in _records(cache, **who) if details.has_matches(record)]
     rows = details.match_rows(cache.store, records, kind, text, limit)
     return {"now": activity.server_time(cache.store), "matches": rows}

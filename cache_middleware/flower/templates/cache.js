@@ -203,6 +203,11 @@
     const show = open(formDialog, () => (fields.what.value === "call" ? invalidateCall : invalidateTag)(fields, scope));
     formDialog.oninput = formDialog.onclose = () => { fields.explanation.value = ""; };
     fields.explain.onclick = () => explainCall(fields, scope).then(() => show(), show);
+    fields.user.onkeydown = (event) => {
+      if (event.key !== "Enter") return;
+      event.preventDefault();  // which would invalidate the call
+      fields.explain.click();
+    };
   }
 
   // A dialog about the page's tenant. It keeps nothing that was typed. `bodyOf` gets its fields.
