@@ -15,7 +15,7 @@ from cache_middleware.core.outcomes import Outcome, Uncached
 from cache_middleware.core.policy import Exact, SingleFlight
 from cache_middleware.engine.batches import pipeline_for
 from cache_middleware.engine.callers import Call, Caller
-from cache_middleware.engine.drivers import ASYNCIO, BLOCKING
+from cache_middleware.engine.drivers import ASYNCIO, BLOCKING, Driver
 from cache_middleware.engine.invalidating import invalidate
 from cache_middleware.engine.pipeline import PipelineHost, would_block_loop
 from cache_middleware.engine.plan import Plan
@@ -77,7 +77,14 @@ class ClientCache:
         call = Call(
             args, kwargs, caller or self._new_caller(), lambda *args, **_: run(args[2]), mode
         )
-        return partial(pipeline.call, call)
+
+        async def answer(driver: Driver) -> Result:
+            result = await pipeline.call(call, driver)
+            if result.error and http.might_avoid(result.error):
+                return await pipeline.call(call._replace(mode="bypass"), driver)
+            return result
+
+        return answer
 
     def _dropper(self, http: HttpCall) -> Callable[[], None]:
         def drop() -> None:

@@ -8,14 +8,15 @@ import copy
 import json
 import re
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import lru_cache, partial
 from typing import Any
 
 from cache_middleware.core.errors import is_interruption
 from cache_middleware.keys.chats import chat_key
+from cache_middleware.keys.digests import short_digest
 from cache_middleware.prompt.apis import EMBEDDINGS, Api, Reply, is_answer
 from cache_middleware.prompt.embeddings import inputs_of
 from cache_middleware.prompt.exchange import Exchange
@@ -24,6 +25,7 @@ from cache_middleware.prompt.request import Request, field, is_omitted
 RAW_RESPONSE_HEADER = "X-Stainless-Raw-Response"
 
 _CAST_TO_HEADER = "____stainless_override_cast_to"
+_SENDER_MARK = "_cache_sender"
 _STORED_HEADERS = ("content-type", "request-id", "x-request-id")
 # Credentials, and what only labels a request. Any other header or parameter may shape the reply.
 _NOT_IN_KEY = re.compile(
@@ -76,10 +78,16 @@ class HttpCall:
 
     def send(self, exchange: Exchange) -> Any:
         """The provider's HTTP response, after the SDK's retries. Raises the SDK's errors."""
-        return exchange.send(self._client.base_url, self._sender(exchange))
+        with self._marking_errors():
+            return exchange.send(self._client.base_url, self._sender(exchange))
 
     async def send_async(self, exchange: Exchange) -> Any:
-        return await exchange.send_async(self._client.base_url, self._sender(exchange))
+        with self._marking_errors():
+            return await exchange.send_async(self._client.base_url, self._sender(exchange))
+
+    def might_avoid(self, error: BaseException) -> bool:
+        """Whether it is the error of a call with another credential, or with other patience."""
+        return vars(error).get(_SENDER_MARK) not in (None, self._mark_for(error))
 
     def is_usable(self, response: Any, exchange: Exchange) -> bool:
         """Counts a whole reply's usage, and says whether asking again might give a better one."""
@@ -107,6 +115,22 @@ class HttpCall:
             stream=self.is_stream,
             stream_cls=self._stream_cls,
         )
+
+    @contextmanager
+    def _marking_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            vars(error)[_SENDER_MARK] = self._mark_for(error)
+            raise
+
+    def _mark_for(self, error: BaseException) -> str:
+        """Digests what the key leaves out, and may yet have caused the error."""
+        client, options = self._client, self._options
+        causes = [getattr(client, name, None) for name in ("api_key", "auth_token", "max_retries")]
+        if type(error).__name__ == "APITimeoutError":
+            causes += [client.timeout, options.timeout]
+        return short_digest(repr(causes))
 
     def _sender(self, exchange: Exchange) -> Callable[[], Any]:
         client, options = self._client, copy.copy(self._options)

@@ -72,6 +72,36 @@ def test_equal_calls_at_once_make_one_request(cache, make, provider, stream):
     assert (others, len(provider.calls)) == ([first] * 9, 1)
 
 
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("other", [{"api_key": "another"}, {"max_retries": 1}])
+def test_an_error_is_shared_only_by_clients_that_would_have_met_it(
+    cache, make, provider, is_async, stream, other
+):
+    client = cache.wrap(make(is_async=is_async), Exact(cache_errors={openai.APIError: 60}))
+
+    async def ask(client):
+        return await read(client.chat.completions.create(**chat(), stream=stream))
+
+    async def main():
+        provider.failure = lambda request: 429
+        for each in (client, client.with_options(timeout=99)):
+            with pytest.raises(openai.RateLimitError):
+                await ask(each)
+        provider.failure = lambda request: None
+        assert await ask(client.with_options(**other))
+
+    asyncio.run(main())
+    assert (len(provider.failed), len(provider.calls)) == (1, 1)
+
+
+def test_a_timeout_is_not_that_of_a_more_patient_call(cache, make, provider):
+    client = cache.wrap(make(), Exact(cache_errors={openai.APIError: 60}))
+    provider.latency = 0.2
+    with pytest.raises(openai.APITimeoutError):
+        client.chat.completions.create(**chat(), timeout=0.01)
+    assert client.chat.completions.create(**chat()).choices
+
+
 def test_anthropics_betas_are_in_the_key(cache, make, provider):
     claude = cache.wrap(make(anthropic), Exact())
     for beta in ("one", "other", "one"):
