@@ -128,14 +128,19 @@ def steps_twice(history):
 
 
 def slow_herds(history):
-    """A leader that hangs looks like one that works, until `max_wait` is over."""
     for herd in history.herds:
         if herd.cached > herd_bound(history, herd):
             yield f"{herd} took more than {herd_bound(history, herd):.2f} s"
 
 
 def herd_bound(history, herd):
-    return 2 * herd.uncached + history.lease + (history.max_wait if herd.hangs else 0)
+    """A leader that hangs looks alive until `max_wait`, and a frozen server until its timeout."""
+    frozen = sum(
+        max(0, min(fault.over, herd.ended) - max(fault.at, herd.ended - herd.cached))
+        for fault in history.faults
+        if fault.kind == "freeze_cache"
+    )
+    return 2 * herd.uncached + history.lease + (history.max_wait if herd.hangs else 0) + frozen
 
 
 def late_takeovers(lineage):

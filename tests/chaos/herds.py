@@ -27,7 +27,7 @@ class Herds:
         uncached, cached = (
             self._time(task, mode, SIZES[task]) for mode in (bypass(), nullcontext())
         )
-        self._history.herds.append(Herd(task, uncached, cached, hangs=task == "hung"))
+        self._history.herds.append(Herd(task, uncached, cached, task == "hung", time.monotonic()))
 
     def _time(self, task, mode, size):
         subject, started = Subject("herds", None, task, next(self._docs)), time.monotonic()

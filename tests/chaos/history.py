@@ -97,6 +97,7 @@ class Herd:
     uncached: float
     cached: float
     hangs: bool = False  # its first run never ends by itself
+    ended: float = 0
 
 
 @dataclass

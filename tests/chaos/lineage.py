@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import cache
 
 NEVER = float("inf")
-_IN_TRANSIT = 0.5  # for a command that was sent just before a fault ended
+IN_TRANSIT = 0.5  # for a command that its sender no longer waits for
 
 
 class Lineage:
@@ -56,7 +56,7 @@ class Lineage:
         for fault in self.history.faults:
             is_meanwhile = (run.ended or NEVER) < fault.over and fault.at < (moment or NEVER)
             if is_meanwhile and (moment is None or fault.kind == "freeze_cache"):
-                moment = max(moment or 0, fault.over + _IN_TRANSIT)
+                moment = max(moment or 0, fault.over + IN_TRANSIT)
         return moment or NEVER
 
     def _covers(self, invalidation, run):

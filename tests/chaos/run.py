@@ -94,7 +94,8 @@ class _Chaos:
 
         steps = [(queue, 0.02, self._workload()) for _ in range(3)]
         steps += [(Workload.call_directly, 0.1, self._workload()), (inject, 0.1)]
-        steps += [(Workload.invalidate, 0.2, self._workload()), (links.vary, 0.2)]
+        steps += [(Workload.invalidate, 0.2, self._workload()) for _ in range(2)]
+        steps += [(links.vary, 0.2)]
         steps += [(herds.Herds(history, self._workload(), backend).time_next, 0.1)]
         steps += [(links.cut_replies, 0.2)] if self._faults else []
         with broker, backend, ThreadPoolExecutor(len(steps) + 1) as threads:

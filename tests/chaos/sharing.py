@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import cache
 from itertools import pairwise
 
-from tests.chaos.lineage import NEVER
+from tests.chaos.lineage import IN_TRANSIT, NEVER
 
 # Errors that belong to one call, and leave its followers nothing.
 _INTERRUPTIONS = ("CancelledError", "SoftTimeLimitExceeded", "SystemExit")
@@ -62,8 +62,16 @@ class Sharing:
             if run.left + policy.ttl < call.made < window_ends - policy.stale_while_refresh / 2:
                 later = (each for each in self._lineage.runs_of(run) if not each.is_bypassed)
                 is_renewed = any(run.began < each.began < window_ends for each in later)
-                if not (is_renewed or self._may_be_gone(run, window_ends)):
+                is_excused = self._may_be_gone(run, window_ends) or self._is_held_back(call, run)
+                if not (is_renewed or is_excused):
                     yield f"{call} got the stale {run}, and no run followed"
+
+    def _is_held_back(self, call, run):
+        """A renewal is lost with a cancelled caller. The next waits a second, then twice that."""
+        went_stale = run.ended + run.lifetime
+        cancelled = self._cancelled[self._lineage.key(run)]
+        lost = [end for start, end in cancelled if went_stale < end and start < call.answered]
+        return bool(lost) and call.made < max(lost) + IN_TRANSIT + 2 ** (len(lost) - 1)
 
     def _latest_value(self, call):
         runs = [run for run in self._lineage.runs_of(call) if not (run.error or run.is_bypassed)]
@@ -89,11 +97,12 @@ class Sharing:
         is_overdue = (run.ended or NEVER) - run.entered > self._lineage.history.max_wait
         if (is_own_error and not run.lifetime) or is_overdue or not run.holds_lease:
             return True
-        return self._is_disturbed(run, moment) or any(
+        if self._is_disturbed(run, moment) or self._is_split_by_user(run, moment):
+            return True
+        return any(
             source.is_bypassed
             or source.error
             or source.ended + source.lifetime <= moment
-            or self._is_more_private(source, run)
             or self._may_be_gone(source, moment)
             for source in self._lineage.sources(run.id)
         )
@@ -104,8 +113,15 @@ class Sharing:
         spans += [each for each in self._cancelled[self._lineage.key(run)] if each[0] < run.began]
         return any(start <= moment and self._made(run) <= (end or 0) for start, end in spans)
 
-    def _is_more_private(self, source, run):
-        return self._lineage.key(source)[1] not in (None, self._lineage.key(run)[1])
+    def _is_split_by_user(self, run, moment):
+        """Once a run of a shared key has read a user's own data, users share none for its `ttl`."""
+        key = self._lineage.key
+        return self._policies[run.task].scope != "user" and any(
+            key(source)[1] is not None
+            for other in self._lineage.runs_of(run)
+            if other.began <= moment and self._made(run) < (other.left or NEVER) + other.lifetime
+            for source in self._lineage.sources(other.id)
+        )
 
     def _made(self, run):
         """The run of a call whose id is not known may be that of any which was waiting."""

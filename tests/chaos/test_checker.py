@@ -334,6 +334,15 @@ def test_a_missing_renewal_is_found(stale_answer):
     assert found(stale_answer) == {"unrenewed": 1}
 
 
+def test_a_renewal_that_was_lost_with_its_caller_is_due_again_after_a_second(stale_answer):
+    del stale_answer.runs[1]
+    vars(add_call(stale_answer, 4.9, "old", way="async")).update(state="CANCELLED", got=None)
+    assert found(stale_answer) == {}
+
+    add_call(stale_answer, 6.5, "old")
+    assert found(stale_answer) == {"unrenewed": 1}
+
+
 def test_a_call_that_waited_beside_a_stale_value_is_found(stale_answer):
     add_run(stale_answer, "waited for", 8, "news", call="at 7.9")
     add_call(stale_answer, 7.9, "waited for")
@@ -381,6 +390,16 @@ def test_a_nested_call_runs_again_only_once_a_source_has_gone(nested):
     assert found(nested) == {}
 
 
+@pytest.mark.parametrize(("began", "findings"), [(10, {}), (20, {"repeated_runs": 1})])
+def test_users_share_no_run_for_a_lifetime_after_one_has_read_private_data(empty, began, findings):
+    add_run(empty, "private", 1, user="ann")
+    add_run(empty, "made from it", 3, "handbook", reads=["private"], user="ann")
+    for id, later in [("bob", 0), ("eve", 2)]:
+        add_run(empty, id, began + later, "handbook", user=id)
+
+    assert found(empty) == findings
+
+
 @pytest.mark.parametrize(("error", "findings"), [("CancelledError", 0), ("RateLimitError", 2)])
 def test_followers_run_side_by_side_only_if_their_leader_left_nothing(empty, error, findings):
     add_run(empty, "leader", 1, error=error)
@@ -406,6 +425,13 @@ def test_a_step_that_ran_twice_is_found_unless_the_broker_repeated_it(empty, red
 @pytest.mark.parametrize(("hangs", "bound"), [(False, 8), (True, 13)])
 def test_a_slow_herd_is_found(empty, hangs, bound):
     empty.herds = [Herd("slow", 3, bound - 0.1, hangs), Herd("slow", 3, bound + 0.1, hangs)]
+
+    assert found(empty) == {"slow_herds": 1}
+
+
+def test_a_herd_is_allowed_only_the_part_of_a_freeze_that_it_has_met(empty):
+    empty.faults.append(Fault("freeze_cache", 19, over=25))
+    empty.herds = [Herd("slow", 3, seconds, ended=20) for seconds in (8.9, 9.1)]
 
     assert found(empty) == {"slow_herds": 1}
 
