@@ -200,6 +200,7 @@ def test_commands_reach_global_entries(tasks, command):
     assert "1 entry" in command("invalidate", "--task", "release", "-a", '["a"]')
     assert "1 entry" in command("invalidate", "-t", "acme", "--tag", "pypi:b")  # as in code
     assert command("quota", "--global", "--max-entries", "1", "--json")["dropped"] == 1
+    assert re.match(r"Scope +global\n.*\nEntries +1 of 1", command("quota", "--global"))
     assert "not both" in command("quota", "acme", "--global", code=2)
     assert "not global" in command("explain", "read", "--global", "-a", '["a"]', code=2)
     assert "and 1 entry" in command("purge", "--global", "--yes")

@@ -11,6 +11,7 @@ from cache_middleware.admin.commands import options, output
 from cache_middleware.admin.commands.options import DEFAULT, reporting
 from cache_middleware.celery.cache import TaskCache
 from cache_middleware.store import activity, sweeps
+from cache_middleware.store.keyspace import GLOBAL_ID
 
 _yes = click.option("-y", "--yes", "-f", "--force", is_flag=True, help="Do not ask first.")
 
@@ -22,10 +23,10 @@ def _print_quota(report: Reply) -> None:
         origin = "" if f"max_{what}" in report["own_limits"] else " (the app's default)"
         return show(report[what]) + limit + origin
 
-    dropped = report["dropped"]
+    dropped, is_global = report["dropped"], report["tenant_id"] == GLOBAL_ID
     output.print_fields(
         {
-            "Tenant": output.TENANT.cell(report),
+            **({"Scope": "global"} if is_global else {"Tenant": output.TENANT.cell(report)}),
             "Bytes": use("bytes", formats.size),
             "Entries": use("entries", formats.count),
             "Dropped": formats.counted(dropped, "entry", "entries") if dropped else None,
