@@ -27,8 +27,9 @@ def start_flower(deployment):
     with ExitStack() as stack:
 
         def start(*options, env=None, **more):
-            env, store = deployment.env | (env or {}), deployment.tasks.cache.store
-            store.flush_hits()
+            env, cache = deployment.env | (env or {}), getattr(deployment.tasks, "cache", None)
+            if store := cache and cache.store:
+                store.flush_hits()
             flower = Flower(deployment.module_name, *options, env=env, store=store, **more)
             return stack.enter_context(flower)
 
