@@ -27,7 +27,7 @@ lowest: .venv/.lowest
 topologies: .venv/.dev
 	$(BIN)/$(PYTEST) tests/topologies $(ARGS)
 
-# `make chaos ARGS="--seed 7"`. It takes about ten minutes.
+# `make chaos ARGS="--seed 7"`. Its two runs take about twelve minutes.
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)
 
