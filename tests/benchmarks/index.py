@@ -58,13 +58,6 @@ class Ours:
         """Returns the bytes that the server has grown by, for each entry."""
         self.client.flushall()
         before, texts = self.client.info("memory")["used_memory"], self.corpus.texts[:most]
-        pipeline = self.client.pipeline(transaction=False)
-
-        def queue(*command, **_):
-            """Stands in for the round trip of each `put`, which would take most of the time."""
-            if len(pipeline.execute_command(*command)) == 500:
-                pipeline.execute()
-            return [None, None, 0]
 
         def store(at):
             text = texts[at]
@@ -77,11 +70,8 @@ class Ours:
                 Ending(digest(text), ttl=86_400, meaning=meaning or None),
             )
 
-        store(0)  # loads the script
-        with mock.patch.object(self.store.server, "call", queue):
-            for at in track(range(1, len(texts)), "Storing", transient=True):
-                store(at)
-        pipeline.execute()
+        for at in track(range(len(texts)), "Storing", transient=True):
+            store(at)
         assert self.cache.stats(TENANT).entries == len(texts)
         return (self.client.info("memory")["used_memory"] - before) / len(texts)
 
