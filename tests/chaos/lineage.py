@@ -61,7 +61,7 @@ class Lineage:
 
     def _covers(self, invalidation, run):
         each = invalidation
-        if self.policies[run.task].scope == "global":  # any tenant's, but no purge and no user's
+        if self.policies[run.task].scope == "global" and not each.user:  # any tenant's, no purge
             is_in_reach = bool(each.task or each.tag)
         else:
             is_in_reach = each.tenant == run.tenant and each.user in (None, run.user)

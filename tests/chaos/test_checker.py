@@ -224,14 +224,20 @@ def test_an_invalidation_of_something_else_ends_nothing(empty, scope):
 
 
 @pytest.mark.parametrize(
-    ("scope", "findings"), [({"tag": "doc"}, {"stale": 1}), ({"user": "ann"}, {}), ({}, {})]
+    ("tenant", "scope", "is_stale"),
+    [
+        ("globex", {"tag": "doc"}, True),
+        ("acme", {"user": "ann"}, True),
+        ("globex", {"user": "ann"}, False),
+        ("acme", {}, False),
+    ],
 )
-def test_any_tenant_invalidates_a_global_entry_and_none_purges_it(empty, scope, findings):
+def test_a_global_entry_goes_by_any_tenants_tag_or_with_its_user(empty, tenant, scope, is_stale):
     add_run(empty, "old", 1, "public", user="ann")
-    invalidate(empty, 5, "globex" if findings else "acme", **scope)
+    invalidate(empty, 5, tenant, **scope)
     add_call(empty, 6, "old")
 
-    assert found(empty) == findings
+    assert found(empty) == ({"stale": 1} if is_stale else {})
 
 
 def test_an_invalidation_that_raised_promises_nothing(history):
