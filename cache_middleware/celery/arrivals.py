@@ -5,10 +5,9 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from celery import Task, signals
-from celery.app.routes import MapRoute
 from celery.app.task import Context
 
-from cache_middleware.celery import internals
+from cache_middleware.celery import internals, routes
 from cache_middleware.celery.headers import OUR_HEADERS, flattened
 from cache_middleware.celery.messages import kept_message
 from cache_middleware.core.context import current
@@ -46,25 +45,18 @@ def enter_task(task: Task, **_: Any) -> None:
     if request.get("lang", "py") != "py":
         headers["lang"] = request.lang
     if headers.keys() - _CELERYS_HEADERS and (cache := getattr(task.app, "task_cache", None)):
-        own, context = (
-            _of_headers(headers, _plain_names(cache.settings.ignore_headers)),
-            current.get(),
-        )
+        own = _of_headers(headers, _plain_names(cache.settings.ignore_headers))
+        context = current.get()
         current.set(context._replace(headers={**context.headers, **own}))
 
 
 class Arrivals:
-    """One task's. Each is under a name that `explain` can show, such as "header user"."""
+    """Reads what arrives with one task's calls, under names for `explain`, as in "header plan"."""
 
     def __init__(self, task: Task, ignored_headers: Collection[str]) -> None:
         self._task, self._ignored = task, _plain_names(ignored_headers)
-        routers = task.app.amqp.router.routes
-        tables = [router for router in routers if isinstance(router, MapRoute)]
-        # A router function is never asked: it may keep state, or answer otherwise in a worker.
-        self._has_router = len(tables) < len(routers)
-        routes = (route for table in tables if (route := table(task.name)) is not None)
-        own = {name: value for name, value in internals.task_options(task).items() if value}
-        self._route = next(routes, {}) | own
+        self._has_router = routes.has_router_function(task.app)
+        self._route = routes.route_of(task.app, task.name, task)
         self._usual_queues = self._find_usual_queues()
         self._receivers: list[Any] = []
         self._has_unknown_receiver = False
@@ -91,7 +83,7 @@ class Arrivals:
     def of_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """What a worker would receive from `apply_async`. Exact if `can_predict(options)`."""
         queue, headers = options.get("queue"), self._route.get("headers")
-        arrivals = self._of_queue(getattr(queue, "name", queue))
+        arrivals = self._of_queue(routes.name_of(queue))
         return arrivals | _of_headers(flattened(headers), self._ignored) if headers else arrivals
 
     def can_predict(self, options: Mapping[str, Any]) -> bool:
@@ -112,12 +104,12 @@ class Arrivals:
     def _find_usual_queues(self) -> set[str | None]:
         """The queue's name, and what a message that takes the task's route says of its queue."""
         app, route = self._task.app, self._route
-        named = route.get("queue") or app.conf.task_default_queue
-        name = getattr(named, "name", named)
+        named = routes.queue_of(app, route)
+        name = routes.name_of(named)
         queue = app.amqp.queues.get(name, named)
         exchange = route.get("exchange") or getattr(queue, "exchange", None)
         routing_key = route.get("routing_key") or getattr(queue, "routing_key", None) or name
-        routed = self._queue_name(getattr(exchange, "name", exchange), routing_key)
+        routed = self._queue_name(routes.name_of(exchange), routing_key)
         is_routed_past_the_default = "queue" not in route and route.keys() >= _EXPLICIT_ROUTING
         return {routed} if is_routed_past_the_default else {name, routed}
 

@@ -5,9 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from celery import Celery
-from celery.app.routes import MapRoute
-
+from cache_middleware.celery import routes
 from cache_middleware.core.errors import CacheUnavailableError, ConfigurationError, warn_once
 from cache_middleware.engine.pipeline import Pipeline
 from cache_middleware.engine.plan import Plan
@@ -65,13 +63,14 @@ class Announcer:
 
 
 class WorkersVersion:
-    """A caller's side, for one task."""
+    """A caller's side: which version of one task the workers of a queue run."""
 
     def __init__(self, plan: Plan, cache: "TaskCache") -> None:
-        self._plan, self._cache, self._usual_queue = plan, cache, _usual_queue(cache.app, plan.task)
+        self._plan, self._cache = plan, cache
+        self._usual_queue = routes.usual_queue(cache.app, plan.task)
 
     def of(self, options: Mapping[str, Any]) -> str | None:
-        """For these options of `apply_async`. None if the call must go to a worker."""
+        """The version that a call with these options would run under, if the caller can tell."""
         queue = options.get("queue") or self._usual_queue
         if self._cache.settings.address is None:
             return None
@@ -79,7 +78,7 @@ class WorkersVersion:
             view = self._cache.store.fleet.view()
         except CacheUnavailableError:
             return None  # the worker meets it too, and reports it
-        return view.version_for(self._plan.task, getattr(queue, "name", queue), self._plan.release)
+        return view.version_for(self._plan.task, routes.name_of(queue), self._plan.release)
 
 
 class Apps:
@@ -107,7 +106,7 @@ class Apps:
             return
         cached = [name for name, each in app.tasks.items() if getattr(each, "cache", None)]
         for name in [task] if task else cached or [""]:  # one that only uses send_task has none
-            queue = _usual_queue(app, name)
+            queue = routes.usual_queue(app, name)
             keyspaces = {
                 report.keyspace
                 for report in reports
@@ -139,11 +138,3 @@ def ask_versions(cache: "TaskCache", timeout: float) -> dict[str, dict[str, Any]
             _COMMAND, connection=connection, reply=True, timeout=timeout
         )
     return {worker: report for reply in replies for worker, report in reply.items()}
-
-
-def _usual_queue(app: Celery, task: str) -> str:
-    """A router function is never asked: it needs a call, and may keep state."""
-    routes = (router(task) for router in app.amqp.router.routes if isinstance(router, MapRoute))
-    route: dict[str, Any] = next(filter(None, routes), {})
-    queue = getattr(app.tasks.get(task), "queue", None) or route.get("queue")
-    return str(getattr(queue, "name", queue) or app.conf.task_default_queue)
