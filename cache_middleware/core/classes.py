@@ -37,6 +37,16 @@ def module_of(cls: Any) -> str:
     return "pathlib" if cls.__module__ == "pathlib._local" else str(cls.__module__)
 
 
+def package_of(definition: Any) -> str:
+    """The top-level package of a class or a function."""
+    return str(definition.__module__).partition(".")[0]
+
+
+def packages_of(cls: type) -> list[str]:
+    """Those of a class and its bases, nearest first. They tell a library with no import of it."""
+    return [package_of(base) for base in cls.__mro__]
+
+
 def find(name: list[Any]) -> Any:
     """Raises LookupError if the class is not imported here, or has changed."""
     match name:

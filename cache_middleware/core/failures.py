@@ -101,7 +101,7 @@ def _related(error: Any, seen: set[int]) -> Iterator[Any]:
 
 
 def _is_of_client(cls: type) -> bool:
-    return any(base.__module__.partition(".")[0] in _CLIENTS for base in cls.__mro__)
+    return not _CLIENTS.isdisjoint(classes.packages_of(cls))
 
 
 def _builtin_base(cls: type) -> Any:

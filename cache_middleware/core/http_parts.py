@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from cache_middleware.core import codec
+from cache_middleware.core.classes import package_of
 from cache_middleware.core.redaction import SECRET_NAME, kept_headers
 
 PACKAGES = frozenset({"httpx", "httpx2", "requests"})
@@ -48,7 +49,7 @@ def secrets_of(parts: Iterable[Any]) -> Iterator[str]:
 
 def _kind(part: Any) -> tuple[str, str]:
     for cls in type(part).__mro__:
-        if (package := cls.__module__.partition(".")[0]) in PACKAGES:
+        if (package := package_of(cls)) in PACKAGES:
             return package, cls.__name__
     return "", ""
 

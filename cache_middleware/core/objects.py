@@ -13,7 +13,7 @@ from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
 from cache_middleware.core import frames
-from cache_middleware.core.classes import declared_fields
+from cache_middleware.core.classes import declared_fields, package_of
 
 
 class Form(NamedTuple):
@@ -24,7 +24,7 @@ class Form(NamedTuple):
 @lru_cache(maxsize=4096)
 def form_of(cls: Any) -> Form | None:
     """None unless all the state of such an object is known."""
-    package = cls.__module__.partition(".")[0]
+    package = package_of(cls)
     if issubclass(cls, Enum):
         return Form(_member_parts, partial(_build_member, cls))
     if (issubclass(cls, PurePath) and package == "pathlib") or (

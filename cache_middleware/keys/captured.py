@@ -18,6 +18,7 @@ from types import (
 )
 from typing import Any
 
+from cache_middleware.core.classes import package_of
 from cache_middleware.core.codec import EncodingError
 from cache_middleware.core.errors import warn_once
 from cache_middleware.keys.bytecode import Summary
@@ -216,7 +217,7 @@ def _attributes(value: Any) -> dict[str, Any]:
 
 
 def _is_plumbing(cls: type) -> bool:
-    return str(cls.__module__).partition(".")[0] in _PLUMBING
+    return package_of(cls) in _PLUMBING
 
 
 def _is_python(cls: type) -> bool:

@@ -18,7 +18,7 @@ def is_schema(value: Any) -> bool:
     """A class that declares fields or members, one of Python's own, or the like of `list[X]`."""
     if not isinstance(value, type):
         return typing.get_origin(value) is not None
-    return _has_fields(value) or _package(value) in sys.stdlib_module_names
+    return _has_fields(value) or classes.package_of(value) in sys.stdlib_module_names
 
 
 def outline(schema: Any, seen: list[type] | None = None) -> Any:
@@ -60,7 +60,7 @@ def _own_attributes(cls: type) -> list[Any]:
             continue
         code = getattr(value, "fget", None) or getattr(value, "__func__", value)
         if inspect.isfunction(code):
-            if _package(code) not in _GENERATORS:
+            if classes.package_of(code) not in _GENERATORS:
                 _refuse(cls)
         elif not name.startswith("_"):
             attributes.append((name, value))
@@ -78,10 +78,6 @@ def _text(value: Any, is_named: bool) -> str:
 def _has_fields(cls: type) -> bool:
     is_typed_dict = hasattr(cls, "__required_keys__")
     return is_typed_dict or issubclass(cls, Enum) or classes.declared_fields(cls) is not None
-
-
-def _package(value: Any) -> str:
-    return str(value.__module__).partition(".")[0]
 
 
 def _refuse(cls: type) -> typing.NoReturn:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
+from cache_middleware.core.classes import packages_of
 from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.prompt.apis import BY_PATH, EMBEDDINGS, keeps_state
 from cache_middleware.prompt.exchange import Exchange
@@ -48,7 +49,7 @@ class _Layers(NamedTuple):
 def wrap(client: Any, begin: Begin) -> Any:
     if provider := _http_provider(client):
         return _wrap_http_client(client.copy(), provider, _layers(client)._replace(begin=begin))
-    packages = _packages(client)
+    packages = packages_of(type(client))
     if (
         "botocore" in packages
         and hasattr(type(client), "converse")
@@ -82,12 +83,8 @@ def wrap_in_cache(client: Any, front: Front) -> Any:
 
 def _http_provider(client: Any) -> Provider | None:
     providers: tuple[Provider, ...] = ("anthropic", "openai")
-    packages = _packages(client) if hasattr(client, "request") else ()
+    packages = packages_of(type(client)) if hasattr(client, "request") else ()
     return next((each for each in providers if each in packages), None)
-
-
-def _packages(client: Any) -> set[str]:
-    return {kind.__module__.partition(".")[0] for kind in type(client).__mro__}
 
 
 def _layers(client: Any) -> _Layers:

@@ -14,6 +14,7 @@ from datetime import timedelta
 from functools import lru_cache, partial
 from typing import Any
 
+from cache_middleware.core.classes import packages_of
 from cache_middleware.core.errors import is_interruption
 from cache_middleware.keys.chats import chat_key
 from cache_middleware.keys.digests import short_digest
@@ -188,5 +189,5 @@ def _request(httpx: Any, base_url: Any, path: str, raw_mode: str | None) -> Any:
 
 @lru_cache(maxsize=16)
 def _http_library(http_client: type) -> Any:
-    packages = (cls.__module__.partition(".")[0] for cls in http_client.__mro__)
+    packages = packages_of(http_client)
     return sys.modules[next(name for name in packages if name.startswith("httpx"))]
