@@ -23,11 +23,11 @@ from cache_middleware.store.statistics import TenantRecord, read_tenants
 LIMITS = ("max_bytes", "max_entries")
 _NOTHING_STORED = "Nothing was stored for this tenant. Is its name spelt right?"
 
-Reply = dict[str, Any]  # what was done, and as "message" in a sentence that names no tenant
+Reply = dict[str, Any]  # what was done; "message" says it in a sentence that names no tenant
 
 
 class Tenant(NamedTuple):
-    """Or the global entries, which have a quota and statistics as a tenant has."""
+    """A tenant, or the global entries, which have a quota and statistics as a tenant has."""
 
     record: TenantRecord
     full_name: str | None  # None where it was named by id, and the server knows only its start

@@ -77,7 +77,7 @@ def tenant(name: str | None, id: str) -> str:
 
 
 def notes(row: Mapping[str, Any]) -> list[str]:
-    """What few tasks have to say, so that it needs no column."""
+    """The notes under a task's name: facts too rare to have a column of their own."""
     counts = (
         (row["stale"], "stale answer", "stale answers"),
         (row["renewals"], "renewal", "renewals"),

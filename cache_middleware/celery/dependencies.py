@@ -35,7 +35,7 @@ class Readings(Run):
 
     def __init__(self, task: str, host: Host) -> None:
         super().__init__(task, host)
-        self.credits = Counter()  # says that a cached body waits for what is read here
+        self.credits = Counter()  # a run has credits only if a cached body will use its value
         # Celery gives a chord's callback its members' values only. The body that reads the
         # callback's result looks the members up itself, by these group ids.
         self.chords: set[str] = set()
@@ -80,7 +80,7 @@ def note_group(group: GroupResult) -> None:
 
 
 def note_result(meta: Any) -> None:
-    """Called whenever a result is looked at."""
+    """Called whenever a result is looked at: a running cached body now depends on its sources."""
     run = running.get()
     if run is None or run.credits is None:
         return

@@ -28,7 +28,7 @@ _FOLLOWERS_PER_BATCH, _BYTES_PER_BATCH = 500, 1024 * 1024
 
 
 def share(task: Task, state: str, meta: Any) -> None:
-    """After the task has stored this state as its own."""
+    """Show a state to the task's followers, after the task has stored it as its own."""
     if state in states.READY_STATES or not (cache := getattr(task.app, "task_cache", None)):
         return
     backend, server = task.backend, cache.backend_server
@@ -41,7 +41,7 @@ def share(task: Task, state: str, meta: Any) -> None:
 
 
 def of_leader(result: AsyncResult, meta: dict[str, Any]) -> dict[str, Any]:
-    """Called whenever a result is looked at."""
+    """Called whenever a result is looked at: an unfinished follower gets its leader's state."""
     is_finished = not meta or meta["status"] in states.READY_STATES
     if is_finished or isinstance(result.backend, RedisBackend | RPCBackend):
         return meta

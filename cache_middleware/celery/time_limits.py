@@ -35,7 +35,7 @@ def install(sender: Any, **_: Any) -> None:
     for name in ("on_soft_timeout", "on_hard_timeout"):
         setattr(pool.TimeoutHandler, name, _postponed(getattr(pool.TimeoutHandler, name)))
     if "gevent" in str(sender.pool_cls):
-        _make_gevents_pausable()
+        _make_gevent_limits_pausable()
 
 
 def enter_task(task: Task, **_: Any) -> None:
@@ -104,7 +104,7 @@ def _postponed(strike: Callable[[Any, Any], None]) -> Callable[..., None]:
     return strike_when_due
 
 
-def _make_gevents_pausable() -> None:
+def _make_gevent_limits_pausable() -> None:
     from celery.concurrency import gevent as gevent_pool
     from gevent import Timeout, getcurrent
 

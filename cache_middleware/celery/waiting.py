@@ -146,7 +146,7 @@ class ParkedCalls:
 
     def calls(self) -> Iterator[ParkedCall]:
         for flights in self.flights():
-            keys = [self._prefix + sha1(_name(each).encode()).hexdigest() for each in flights]
+            keys = [self._calls_key(each) for each in flights]
             with self._server.client() as client:
                 pipeline = client.pipeline(transaction=False)
                 for key in keys:
@@ -165,7 +165,7 @@ class ParkedCalls:
 
     def headers(self, flight: Flight, tickets: Sequence[str]) -> Iterator[dict[str, Any]]:
         """Of each call's message. Those of a large one are not worth fetching, and are empty."""
-        key = self._prefix + sha1(_name(flight).encode()).hexdigest()
+        key = self._calls_key(flight)
         for saved in self._server.call("HMGET", key, *tickets) if tickets else ():
             yield json.loads(saved.partition(b"\0")[2])["headers"] if saved else {}
 
@@ -183,6 +183,9 @@ class ParkedCalls:
         key = self._message_key(ticket)
         with self._server.client() as client:
             client.pipeline().unlink(key).rpush(key, text).expire(key, _UPLOAD_KEPT_FOR).execute()
+
+    def _calls_key(self, flight: Flight) -> str:
+        return self._prefix + sha1(_name(flight).encode()).hexdigest()
 
     def _message_key(self, ticket: str) -> str:
         return f"{self._prefix}message:{ticket}"

@@ -67,7 +67,7 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
             has_successor = parked.leave(self._id)
             for flights in parked.flights():
                 self._serve(parked, [(flight, True) for flight in flights])
-                if not has_successor:  # a leader that is still running is no worker's
+                if not has_successor:  # no worker is left to wake those whose leader still runs
                     parked.release(flights)
 
     def _run(self) -> None:

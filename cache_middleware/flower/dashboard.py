@@ -49,7 +49,10 @@ class Dashboard:
         return await asyncio.wrap_future(self._threads.submit(function, cache, *args))
 
     async def snapshot(self, *, patient: bool = False) -> Snapshot:
-        """Never one from before a purge. Only the patient wait for a large fleet's next one."""
+        """Never one from before a purge.
+
+        While a large fleet is being read again, it returns the last one, unless `patient`.
+        """
         asked = time.monotonic()
         mark = await self.run(lambda cache: read_purge_mark(cache.store))
         while True:
@@ -81,7 +84,7 @@ class Dashboard:
     def _read_once(self) -> asyncio.Task[Snapshot]:
         if self._reading is None:
             self._reading = asyncio.create_task(self._read())
-            # Whoever waits for it gets its error; nobody may.
+            # Reads its error, which asyncio would log if no request were waiting for it.
             self._reading.add_done_callback(lambda task: task.cancelled() or task.exception())
         return self._reading
 

@@ -75,12 +75,13 @@ class Exporter:
         """Take in each snapshot of the whole fleet, in order."""
         before, now = self._previous, snapshot.records
         departed = [old for id, old in before.items() if not _continues(old, now.get(id))]
-        old_news = [
+        # Listed only now, but with counts from before the last snapshot: those are no new calls.
+        listed_late = [
             record
             for id, record in now.items()
             if id not in before and record.since < self._previous_at - _LISTING_SECONDS
         ]
-        for records, sign in (departed, 1), (old_news, -1):
+        for records, sign in (departed, 1), (listed_late, -1):
             for series, value in _samples(merged(records)).items():
                 self._offset[series] += sign * value
 

@@ -87,7 +87,7 @@ class HttpCall:
             return await exchange.send_async(self._client.base_url, self._sender(exchange))
 
     def might_avoid(self, error: BaseException) -> bool:
-        """Whether it is the error of a call with another credential, or with other patience."""
+        """Whether it is the error of a call with another credential, retry count or timeout."""
         return vars(error).get(_SENDER_MARK) not in (None, self._mark_for(error))
 
     def is_usable(self, response: Any, exchange: Exchange) -> bool:

@@ -74,7 +74,7 @@ def currency_of(usages: Iterable[Usage]) -> str | None:
 
 
 def charges_for(credits: Mapping[str, int]) -> Counter[str]:
-    """The counters that book calls, given as the credits of a run, as the cache's own cost."""
+    """Turns the credits of a judge's run into counters that take its cost off the savings."""
     charges: Counter[str] = Counter()
     for counter, amount in credits.items():
         _, name, model = counter.split(":", 2)

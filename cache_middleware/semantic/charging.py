@@ -9,7 +9,7 @@ from cache_middleware.store.runs import Host, Run, running
 
 @contextmanager
 def charged_to_savings(task: str, host: Host) -> Iterator[None]:
-    """Around `verify` or `same_answer`: a ready judge's calls count, and a wrapped client's."""
+    """Surrounds `verify` or `same_answer`, and counts its calls to a judge or a wrapped client."""
     run = Run(task, host, is_cached=True)
     token = running.set(run)
     try:

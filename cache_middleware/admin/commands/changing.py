@@ -126,8 +126,8 @@ def sweep(cache: TaskCache) -> Reply:
     done = activity.read_sweep(cache.store)
     assert done  # a sweep records itself
     tenants = formats.counted(done.tenants, "tenant", "tenants")
-    rows = formats.counted(done.rows, "row", "rows")
-    message = f"Swept {tenants} in {formats.duration(done.seconds)}, and dropped {rows}."
+    records = formats.counted(done.rows, "record", "records")
+    message = f"Swept {tenants} in {formats.duration(done.seconds)}, and dropped {records}."
     return done._asdict() | {"message": message}
 
 

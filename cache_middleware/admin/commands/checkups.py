@@ -32,7 +32,7 @@ _UNREMARKABLE = ("bypass", "disabled", "no_tenant")
 
 
 class Finding(NamedTuple):
-    """A warning may be past, or intended. A problem is neither."""
+    """A warning is for what may be over by now, or intended. Only a problem fails the command."""
 
     check: str
     status: Literal["ok", "warning", "problem"]
@@ -196,9 +196,9 @@ def _embedders(pipelines: list[Pipeline]) -> Iterator[Finding]:
             yield Finding("embedder", "problem", f"{name} fails on this machine", str(error))
         else:
             yield Finding("embedder", "ok", f"{name} gives {width} dimensions on this machine")
-    for prepare in {getattr(policy.verify, "prepare", None) for policy in policies}:
+    for prepare in filter(None, {getattr(policy.verify, "prepare", None) for policy in policies}):
         try:
-            _ = prepare and prepare()
+            prepare()
         except CacheError as error:
             yield Finding("embedder", "problem", "The verifier fails on this machine", str(error))
 

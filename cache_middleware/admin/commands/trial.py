@@ -14,13 +14,14 @@ _SECONDS = 30
 # By what the server's error says.
 _FIXES = {
     "undeclared": "on Dragonfly, start it with --default_lua_flags=allow-undeclared-keys",
-    "permission": "give its user the ACL rule in docs/deployment.md",
-    "can't run this command": "give its user the ACL rule in docs/deployment.md",
-    "can't access": "give its user the ACL rule in docs/deployment.md",
-    "acl failure": "give its user the ACL rule in docs/deployment.md",
+    **dict.fromkeys(
+        ["permission", "can't run this command", "can't access", "acl failure"],
+        "give its user the ACL rule in docs/deployment.md",
+    ),
     "readonly": "point task_cache_url at the primary, or at its Sentinels",
-    "server_full": "raise maxmemory, or give the cache a server of its own",
-    "outofmemory": "raise maxmemory, or give the cache a server of its own",
+    **dict.fromkeys(
+        ["server_full", "outofmemory"], "raise maxmemory, or give the cache a server of its own"
+    ),
     "over_quota": "raise task_cache_max_bytes or task_cache_max_entries",
 }
 _OTHER_FIX = "use a server that runs Redis 7's scripts: see Hosted Redis in docs/deployment.md"
