@@ -130,7 +130,9 @@ class Captured:
             return [name, [self.describe(base) for base in cls.__mro__ if not _is_plumbing(base)]]
         if module := self._project.running(scope):
             self.modules.add(module)
-        is_in_file = module and (module.releases or scope.get(cls.__name__) is cls)
+        # A library that is run with `python -m` may execute the user's code under its own name.
+        is_from_library = module and module.releases and cls.__module__ != "__main__"
+        is_in_file = is_from_library or (module and scope.get(cls.__name__) is cls)
         if is_in_file or cls.__flags__ & _IMMUTABLE_TYPE:
             return name
         # Made at run time, as the class of a task is. Its framework writes to it later.
