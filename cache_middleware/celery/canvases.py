@@ -82,7 +82,7 @@ def start_chain(first: Signature, results: Sequence[AsyncResult], **options: Any
             hit.request.children.append(first.app.AsyncResult(following.id))
     metas = {hit.request.id: meta for hit, meta in zip(hits, _write(hits), strict=False)}
     if not metas:
-        return Signature.apply_async(first, **options)
+        return first.apply_async(**options)
 
     for result in results:
         if result.id in metas:

@@ -134,8 +134,12 @@ def intercept_canvases(
     def prepare(self: _chain, *args: Any, **options: Any) -> Any:
         steps, results = prepare_steps(self, *args, **options)  # the last step comes first
         if starting.get() is self and steps and type(first := steps[-1]) is Signature:
-            first.apply_async = partial(start_chain, first, results)
+            first.apply_async = partial(start, first, results)
         return steps, results
+
+    def start(first: Signature, results: list[AsyncResult], /, **options: Any) -> Any:
+        del first.apply_async  # a cycle would leave the results' unsubscribing to the collector
+        return start_chain(first, results, **options)
 
     group._apply_tasks, _chain.run, _chain.prepare_steps = apply_some, run, prepare
 

@@ -1,5 +1,8 @@
 """Stored steps of a canvas are answered at the caller, and look as if a worker had run them."""
 
+import gc
+import weakref
+
 import pytest
 from celery import chain, chord, group
 from celery.result import GroupResult
@@ -118,3 +121,12 @@ def test_a_step_that_only_workers_know_is_sent_by_one(stage, monkeypatch):
     chained, joined = (stage.stored.s("a") | later).delay(), chord([stage.stored.s("b")])(later)
     assert (value(chained), value(joined)) == ("a 1", ["b 1"])
     assert reached_a_worker(stage, chained.parent, *joined.parent) == [True, True]
+
+
+def test_a_chains_unread_result_is_freed_without_the_collector(stage):
+    gc.disable()
+    try:
+        result = weakref.ref((stage.echo.s(1) | stage.echo.s()).delay())
+        assert result() is None
+    finally:
+        gc.enable()
