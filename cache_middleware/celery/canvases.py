@@ -10,13 +10,12 @@ from functools import partial
 from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
-from celery import signature, states
+from celery import Celery, Task, signature, states
 from celery.app.task import Context
 from celery.canvas import Signature
 from celery.result import AsyncResult
 
 from cache_middleware.celery import internals
-from cache_middleware.celery.headers import tasks_after
 from cache_middleware.celery.results import Answer, new_request
 from cache_middleware.celery.shortcuts import HARMLESS_OPTIONS, Shortcuts
 from cache_middleware.celery.task import CachedTask
@@ -54,32 +53,44 @@ def answer_members(
     members: Iterable[Member], args: Any, kwargs: Any, options: dict[str, Any]
 ) -> Iterator[Member]:
     """A group's members, of which those that are stored no longer publish anything."""
-    members = iter(members)
+    members, are_all_hits = iter(members), True
     for first in members:
         if _shortcuts_of(first[0]) is None:  # a generator of other tasks stays lazy
+            are_all_hits = False
             yield first
             continue
-        batch = [first, *islice(members, _STEPS_PER_LOOKUP - 1)]
+        batch, app = [first, *islice(members, _STEPS_PER_LOOKUP - 1)], first[0].app
         steps = [_step(sent, args, kwargs, options) for sent, _, _ in batch]
-        steps = [None if step and step.options.get("chain") else step for step in steps]
+        steps = [
+            step if step and step.task.app is app and not step.options.get("chain") else None
+            for step in steps
+        ]
         found = iter(_look_up([step for step in steps if step]))
         hits = {at: hit for at, step in enumerate(steps) if step and (hit := next(found))}
-        for (at, hit), meta in zip(hits.items(), _write([*hits.values()]), strict=False):
+        # Only the last member can end a chord here. If another may fail, a worker must end it,
+        # since whoever does so calls the errbacks.
+        last = hits.get(len(batch) - 1)
+        if last and (body := last.request.chord):
+            is_certain = are_all_hits and len(hits) == len(batch)
+            if not (is_certain and _may_send(signature(body, app=app), app)):
+                _take_back([hits.pop(len(batch) - 1)])
+        metas = _write([*hits.values()])
+        are_all_hits &= len(metas) == len(batch)
+        for (at, hit), meta in zip(hits.items(), metas, strict=False):
             sent, result, _ = batch[at]
             sent.apply_async = partial(_tell_chord, hit)
             internals.preload(result, meta)
         yield from batch
 
 
-def start_chain(first: Signature, results: Sequence[AsyncResult], **options: Any) -> Any:
+def start_chain(first: Signature, results: Sequence[AsyncResult], /, **options: Any) -> Any:
     """In place of `first.apply_async`, whose option `chain` lists the later steps, last first."""
+    if _shortcuts_of(first) is None:
+        return first.apply_async(**options)
     later = [signature(each, app=first.app) for each in reversed(options.get("chain") or ())]
-    hits = (
-        [] if first.app.conf.task_inherit_parent_priority else _stored_start(first, later, options)
-    )
+    hits = _stored_start([first, *later], options)
     for hit, following in zip(hits, later, strict=False):
-        if isinstance(following.id, str):
-            hit.request.children.append(first.app.AsyncResult(following.id))
+        hit.request.children.append(first.app.AsyncResult(following.id))
     metas = {hit.request.id: meta for hit, meta in zip(hits, _write(hits), strict=False)}
     if not metas:
         return first.apply_async(**options)
@@ -89,22 +100,25 @@ def start_chain(first: Signature, results: Sequence[AsyncResult], **options: Any
             internals.preload(result, metas[result.id])
     if (parent := first.app.current_worker_task) and options.get("add_to_parent", True):
         parent.add_trail(results[-1])
-    last, rest = hits[-1], later[len(hits) - 1 :]
-    if rest:  # as the worker of the last hit would
-        lineage = {"parent_id": last.request.id, "root_id": last.request.root_id}
-        rest[0].apply_async((last.found.value,), chain=rest[:0:-1], **lineage)
-    else:
-        _tell_chord(last)
+    if rest := later[len(hits) - 1 :]:
+        rest[0].apply_async((hits[-1].found.value,), chain=rest[:0:-1], **_sent_by(hits[-1]))
     return results[-1]
 
 
-def _stored_start(first: Signature, later: list[Signature], options: dict[str, Any]) -> list[_Hit]:
-    """The hits before the first miss. Steps that take no value are looked up together."""
+def _stored_start(links: list[Signature], options: dict[str, Any]) -> list[_Hit]:
+    """A chain's hits before its first miss. Steps that take no value are looked up together."""
+
+    def step_at(at: int, *args: Any) -> _Step | None:
+        if not all(_may_send(following, links[0].app) for following in links[at + 1 : at + 2]):
+            return None
+        step = _step(links[at], args, {}, {} if at else options)
+        return None if step and step.options.get("chord") else step  # it may be the one to end it
+
     hits: list[_Hit] = []
-    step = _step(first, (), {}, options)
+    step = step_at(0)
     while step:
-        independent = takewhile(lambda each: each.immutable, later[len(hits) :])
-        ahead = takewhile(bool, (_step(each, (), {}, {}) for each in independent))
+        independent = takewhile(lambda at: links[at].immutable, range(len(hits) + 1, len(links)))
+        ahead = takewhile(bool, map(step_at, independent))
         found = _look_up([*filter(None, islice(chain([step], ahead), _STEPS_PER_LOOKUP))])
         reached = [*filter(None, takewhile(bool, found))]
         _take_back([*filter(None, found[len(reached) :])])
@@ -113,10 +127,25 @@ def _stored_start(first: Signature, later: list[Signature], options: dict[str, A
                 hit.request.parent_id = hits[-1].request.id
                 hit.request.root_id = hits[-1].request.root_id
             hits.append(hit)
-        if len(reached) < len(found) or len(hits) > len(later):
+        if len(reached) < len(found) or len(hits) == len(links):
             break
-        step = _step(later[len(hits) - 1], (hits[-1].found.value,), {}, {})
+        step = step_at(len(hits), hits[-1].found.value)
     return hits
+
+
+def _may_send(following: Signature, app: Celery) -> bool:
+    """Whether a hit's next step, sent from here, is sure to be the message that a worker sends."""
+    task = app.tasks.get(following.task) if type(following) is Signature else None
+    if task is None or following.app is not app or following.id is None:
+        return False
+    args = following.args if following.immutable else (None, *following.args)
+    return (
+        not app.conf.task_inherit_parent_priority
+        and type(task).apply_async in (Task.apply_async, CachedTask.apply_async)
+        # The value is known to pass through the backend's serializer only.
+        and following.options.get("serializer", task.serializer) == app.backend.serializer
+        and internals.accepts(task, args, following.kwargs)
+    )
 
 
 def _shortcuts_of(sent: Signature) -> Shortcuts | None:
@@ -134,9 +163,6 @@ def _step(sent: Signature, args: Any, kwargs: Any, options: dict[str, Any]) -> _
     if (shortcuts := _shortcuts_of(sent)) is None:
         return None
     args, kwargs, options = internals.merged(sent, args, kwargs, options)
-    next_steps = tasks_after({name: options.get(name) for name in ("chain", "chord")})
-    if not all(name in sent.app.tasks for name in next_steps):  # its queue is unknown here
-        return None
     own = {name: options[name] for name in options.keys() - _PLACING_OPTIONS}
     call = shortcuts.call_for(args, kwargs, own) if own.keys() <= HARMLESS_OPTIONS else None
     return call and _Step(sent.type, shortcuts, call, options)
@@ -194,8 +220,13 @@ def _take_back(hits: Sequence[_Hit]) -> None:
 
 
 def _tell_chord(hit: _Hit, **_: Any) -> None:
-    """The member that completes a chord sends its body, and is that body's parent."""
+    """The member that completes a chord sends its body."""
     if body := (request := hit.request).chord:
-        lineage = {"parent_id": request.id, "root_id": request.root_id}
-        request.chord = {**body, "options": lineage | body["options"]}
+        own = {name: value for name, value in body["options"].items() if value is not None}
+        request.chord = {**body, "options": _sent_by(hit) | own}
         hit.step.task.backend.on_chord_part_return(request, states.SUCCESS, hit.found.value)
+
+
+def _sent_by(hit: _Hit) -> dict[str, Any]:
+    """The options that make a next step the child of this hit, and not of a task that runs here."""
+    return {"parent_id": hit.request.id, "root_id": hit.request.root_id, "add_to_parent": False}

@@ -149,6 +149,16 @@ def merged(sent: Signature, args: Any, kwargs: Any, options: dict[str, Any]) -> 
     return sent._merge(args, kwargs, {k: v for k, v in options.items() if v is not None})
 
 
+def accepts(task: Task, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether the arguments pass the check that `apply_async` makes."""
+    try:
+        if task.typing and hasattr(task, "__header__"):
+            task.__header__(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
 def success_meta(backend: Backend, value: Any, request: Context) -> dict[str, Any]:
     """What a worker would store for a result."""
     meta: dict[str, Any] = backend._get_result_meta(value, states.SUCCESS, None, request)

@@ -1,14 +1,17 @@
 """Stored steps of a canvas are answered at the caller, and look as if a worker had run them."""
 
 import gc
+import os
 import weakref
 
 import pytest
-from celery import chain, chord, group
+from celery import Signature, chain, chord, group
+from celery.exceptions import ChordError
 from celery.result import GroupResult
 
 from cache_middleware import bypass, tenant
 from tests.flights.stage import APP, PATIENCE, value
+from worker.local import wait_until
 
 pytestmark = pytest.mark.deployment(APP, shared=True)
 
@@ -47,12 +50,12 @@ def test_a_group_of_hits_is_finished_at_once(stage):
     assert stage.cache.stats("acme").hits == 300
 
 
-@pytest.mark.parametrize("labels", ["abc", "axb", "abx"])
-def test_a_chord_calls_its_body_once_with_all_values_in_order(stage, labels):
+@pytest.mark.parametrize(("labels", "sent"), [("abc", ""), ("axbc", "xc"), ("abx", "x")])
+def test_a_chord_calls_its_body_once_with_all_values_in_order(stage, labels, sent):
     result = chord([stage.stored.s(label) for label in labels], stage.note.s("body")).delay()
     values = [f"{label} 1" for label in labels]
     assert result.get(timeout=PATIENCE) == values
-    assert reached_a_worker(stage, *result.parent) == [label == "x" for label in labels]
+    assert reached_a_worker(stage, *result.parent) == [label in sent for label in labels]
     assert len(stage.runs(["body", values, "acme"])) == 1
     assert meta_of(stage, result)["parent_id"] in [member.id for member in result.parent]
 
@@ -115,6 +118,11 @@ def test_a_member_with_later_steps_goes_to_a_worker(stage):
     stage.await_runs(["later", "a 1", "acme"])
 
 
+def test_a_later_step_that_has_no_id_is_sent_by_a_worker(stage):
+    chain(stage.stored.s("a")).apply_async(chain=[stage.note.s("later")])
+    stage.await_runs(["later", "a 1", "acme"])
+
+
 def test_a_step_that_only_workers_know_is_sent_by_one(stage, monkeypatch):
     monkeypatch.delitem(stage.app.tasks, stage.echo.name)
     later = stage.app.signature(stage.echo.name)
@@ -130,3 +138,64 @@ def test_a_chains_unread_result_is_freed_without_the_collector(stage):
         assert result() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("last", ["step", "chain"])
+def test_a_failed_chords_errback_runs_in_a_worker(stage, last):
+    class FailsFirst(Signature):
+        def clone(self, *args, **options):
+            return FailsFirst(super().clone(*args, **options), app=stage.app)
+
+        def apply_async(self, *args, **options):
+            counted = stage.app.backend.get_key_for_group(self.options["group_id"], ".j")
+            super().apply_async(*args, **options)
+            wait_until(lambda: stage.app.backend.client.exists(counted), PATIENCE, "the failure")
+
+    stored, body = stage.stored, stage.echo.s().on_error(stage.note_error.s())
+    hit = stored.si("a") if last == "step" else stored.si("a") | stored.si("b")
+    result = chord([FailsFirst(stored.s("x", "fail"), app=stage.app), hit], body).delay()
+    assert isinstance(value(result), ChordError)
+    errback = wait_until(
+        lambda: [run for run in stage.runs() if run.label[0] == "errback"], PATIENCE, "the errback"
+    )
+    assert errback[0].pid != os.getpid()
+
+
+def test_a_next_step_that_refuses_its_arguments_fails_in_a_worker(stage):
+    steps = stage.stored.s("a") | stage.echo.s("one too many")
+    assert isinstance(value(steps.delay().parent), TypeError)
+
+
+def test_a_group_after_a_hit_is_that_hits_child(stage):
+    result = (stage.stored.s("a") | group(stage.echo.s(), stage.echo.s())).delay()
+    assert value(result) == ["a 1", "a 1"]
+    assert value(result.parent) == "a 1"
+    assert [[*child] for child in result.parent.children] == [[*result]]
+
+
+def test_a_chords_last_member_is_the_parent_of_a_body_that_is_a_chain(stage):
+    result = chord([stage.stored.s("a")], stage.echo.s() | stage.echo.s()).delay()
+    assert value(result) == ["a 1"]
+    first = stage.app.AsyncResult(meta_of(stage, result)["parent_id"])
+    assert value(first) == ["a 1"]
+    assert value(stage.app.AsyncResult(meta_of(stage, first)["parent_id"])) == "a 1"
+
+
+def test_a_chords_body_inherits_its_priority(stage, monkeypatch):
+    monkeypatch.setitem(stage.app.conf, "task_inherit_parent_priority", True)
+    result = chord([stage.stored.s("a")], stage.echo.s()).delay()
+    assert value(result) == ["a 1"]
+    assert reached_a_worker(stage, *result.parent) == [True]
+
+
+@pytest.mark.parametrize("join", [chain, lambda hit, body: chord([hit], body)])
+def test_a_hits_next_step_is_no_child_of_the_task_that_sent_the_canvas(stage, monkeypatch, join):
+    monkeypatch.setattr(type(stage.app), "current_worker_task", stage.echo)
+    stage.echo.push_request(id="outer")
+    try:
+        result = join(stage.stored.s("a"), stage.echo.s()).delay()
+        assert [child.id for child in stage.echo.request.children] == [result.parent.id]
+    finally:
+        stage.echo.pop_request()
+    assert value(result) in ("a 1", ["a 1"])
+    assert not any(reached_a_worker(stage, *getattr(result.parent, "results", [result.parent])))
