@@ -160,7 +160,8 @@ def _shortcuts_of(sent: Signature) -> Shortcuts | None:
 
 def _step(sent: Signature, args: Any, kwargs: Any, options: dict[str, Any]) -> _Step | None:
     """None where the step must go to a worker."""
-    if (shortcuts := _shortcuts_of(sent)) is None:
+    # An id that was known before may have been revoked, which only workers know.
+    if (shortcuts := _shortcuts_of(sent)) is None or not internals.has_new_id(sent):
         return None
     args, kwargs, options = internals.merged(sent, args, kwargs, options)
     own = {name: options[name] for name in options.keys() - _PLACING_OPTIONS}

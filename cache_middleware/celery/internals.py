@@ -10,12 +10,15 @@ from celery import Task, _state, states
 from celery.app.task import Context
 from celery.backends.base import Backend
 from celery.backends.redis import RedisBackend
-from celery.canvas import Signature, _chain, group
+from celery.canvas import Signature, _chain, _chord, group
 from celery.result import AsyncResult, EagerResult, GroupResult, ResultSet
 from kombu.utils.json import dumps
 from vine import promise
 
 OUTCOME_FIELD = "cache_outcome"
+
+# The ids that Celery has made up for the canvas that is being sent.
+_new_ids: ContextVar[set[str] | None] = ContextVar("cache_middleware_new_ids", default=None)
 
 
 def child_index(timeout_handler: Any, job: Any) -> int | None:
@@ -142,6 +145,41 @@ def intercept_canvases(
         return start_chain(first, results, **options)
 
     group._apply_tasks, _chain.run, _chain.prepare_steps = apply_some, run, prepare
+    _note_new_ids()
+
+
+def _note_new_ids() -> None:
+    freeze = Signature.freeze
+
+    @wraps(freeze)
+    def noted_freeze(self: Signature, _id: str | None = None, *args: Any, **options: Any) -> Any:
+        is_new = not _id and "task_id" not in self.options
+        result = freeze(self, _id, *args, **options)
+        if is_new and (ids := _new_ids.get()) is not None:
+            ids.add(self.id)
+        return result
+
+    def noting(send: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(send)
+        def noted_send(*args: Any, **options: Any) -> Any:
+            outer = _new_ids.get()
+            token = _new_ids.set(set() if outer is None else outer)
+            try:
+                return send(*args, **options)
+            finally:
+                _new_ids.reset(token)
+
+        return noted_send
+
+    Signature.freeze = noted_freeze
+    group.apply_async, _chain.run, _chord.run = map(
+        noting, (group.apply_async, _chain.run, _chord.run)
+    )
+
+
+def has_new_id(sent: Signature) -> bool:
+    """Whether a step got its id only now, while its canvas was being sent."""
+    return sent.id in (_new_ids.get() or ())
 
 
 def merged(sent: Signature, args: Any, kwargs: Any, options: dict[str, Any]) -> Any:

@@ -6,7 +6,7 @@ import weakref
 
 import pytest
 from celery import Signature, chain, chord, group
-from celery.exceptions import ChordError
+from celery.exceptions import ChordError, TaskRevokedError
 from celery.result import GroupResult
 
 from cache_middleware import bypass, tenant
@@ -199,3 +199,20 @@ def test_a_hits_next_step_is_no_child_of_the_task_that_sent_the_canvas(stage, mo
         stage.echo.pop_request()
     assert value(result) in ("a 1", ["a 1"])
     assert not any(reached_a_worker(stage, *getattr(result.parent, "results", [result.parent])))
+
+
+def test_a_member_that_was_revoked_while_its_chain_ran_stays_revoked(stage):
+    (stage.folder / "gate.open").unlink()
+    result = (stage.stored.s("x") | group(map(stage.stored.si, "ab"))).delay()
+    stage.app.control.revoke(result[0].id, reply=True, limit=1, timeout=PATIENCE)
+    stage.release()
+    assert value(result[1]) == "b 1"
+    assert isinstance(value(stage.app.AsyncResult(result[0].id)), TaskRevokedError)
+
+
+def test_a_step_that_was_revoked_before_it_was_sent_ends_its_chain(stage):
+    first = stage.stored.s("a")
+    result = first.freeze()
+    stage.app.control.revoke(result.id, reply=True, limit=1, timeout=PATIENCE)
+    (first | stage.echo.s()).delay()
+    assert isinstance(value(result), TaskRevokedError)
