@@ -110,6 +110,31 @@ def watch_results(note: Callable[[Any], None], note_group: Callable[[Any], None]
 
     AsyncResult._get_task_meta, AsyncResult.maybe_throw = noted_meta, noted_value
     ResultSet.iter_native, GroupResult.__init__ = noted_members, noted_group
+    _announce_preloaded()
+
+
+def _announce_preloaded() -> None:
+    """Have `on_message` hear of a preloaded result once, as it does of one that a worker stores."""
+    get, join_native = AsyncResult.get, ResultSet.join_native
+
+    def announce(result: Any, on_message: Callable[[Any], None]) -> None:
+        if vars(result).pop("cache_is_unannounced", False) and result._cache:
+            on_message(result._cache)
+
+    @wraps(get)
+    def get_aloud(self: AsyncResult, *args: Any, **options: Any) -> Any:
+        if on_message := options.get("on_message"):
+            announce(self, on_message)
+        return get(self, *args, **options)
+
+    @wraps(join_native)
+    def join_aloud(self: ResultSet, *args: Any, **options: Any) -> Any:
+        if on_message := options.get("on_message"):
+            for result in self.results:
+                announce(result, on_message)
+        return join_native(self, *args, **options)
+
+    AsyncResult.get, ResultSet.join_native = get_aloud, join_aloud
 
 
 def intercept_canvases(
@@ -226,7 +251,7 @@ def finish(result: AsyncResult, meta: dict[str, Any]) -> None:
 
 def preload(result: AsyncResult, meta: dict[str, Any]) -> None:
     """Make a result finished that was never waited for, so that `then` subscribes to nothing."""
-    result._cache = meta
+    result._cache, result.cache_is_unannounced = meta, True
     result.then = partial(_call_at_once, weakref.ref(result))  # a cycle would delay its clean-up
 
 

@@ -216,3 +216,14 @@ def test_a_step_that_was_revoked_before_it_was_sent_ends_its_chain(stage):
     stage.app.control.revoke(result.id, reply=True, limit=1, timeout=PATIENCE)
     (first | stage.echo.s()).delay()
     assert isinstance(value(result), TaskRevokedError)
+
+
+def test_on_message_hears_of_each_hit_once(stage):
+    for result, expected in [
+        (group(map(stage.stored.s, "ab")).delay(), ["a 1", "b 1"]),
+        (stage.stored.delay("c"), ["c 1"]),
+    ]:
+        heard = []
+        for _ in range(2):
+            result.get(timeout=PATIENCE, on_message=heard.append)
+        assert [meta["result"] for meta in heard] == expected
