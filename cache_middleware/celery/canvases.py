@@ -4,6 +4,7 @@ Celery still prepares each canvas, so every step has its usual id, parent and pl
 message is left out, and its result is written as a worker would have written it.
 """
 
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -32,6 +33,7 @@ _PLACING_OPTIONS = frozenset(
     | {"link_error", "producer", "add_to_parent"}
 )
 _STEPS_PER_LOOKUP = 200
+_LONGEST_GATHERING = 0.05
 
 Member = tuple[Signature, AsyncResult, str]  # as Celery has frozen it, with its group's id
 
@@ -59,7 +61,7 @@ def answer_members(
             are_all_hits = False
             yield first
             continue
-        batch, app = [first, *islice(members, _STEPS_PER_LOOKUP - 1)], first[0].app
+        batch, app = _gather(first, members), first[0].app
         steps = [_step(sent, args, kwargs, options) for sent, _, _ in batch]
         steps = [
             step if step and step.task.app is app and not step.options.get("chain") else None
@@ -81,6 +83,16 @@ def answer_members(
             sent.apply_async = partial(_tell_chord, hit)
             internals.preload(result, meta)
         yield from batch
+
+
+def _gather(first: Member, members: Iterator[Member]) -> list[Member]:
+    """The members for one lookup. A slow generator does not hold back those that it has made."""
+    batch, deadline = [first], time.monotonic() + _LONGEST_GATHERING
+    for member in islice(members, _STEPS_PER_LOOKUP - 1):
+        batch.append(member)
+        if time.monotonic() > deadline:
+            break
+    return batch
 
 
 def start_chain(first: Signature, results: Sequence[AsyncResult], /, **options: Any) -> Any:

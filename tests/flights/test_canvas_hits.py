@@ -2,6 +2,7 @@
 
 import gc
 import os
+import time
 import weakref
 
 import pytest
@@ -227,3 +228,13 @@ def test_on_message_hears_of_each_hit_once(stage):
         for _ in range(2):
             result.get(timeout=PATIENCE, on_message=heard.append)
         assert [meta["result"] for meta in heard] == expected
+
+
+def test_a_slow_generators_members_start_while_it_goes_on(stage):
+    def members():
+        for label in "xabc":
+            time.sleep(0.06)  # its own work, such as fetching a page
+            yield stage.stored.s(label)
+        stage.await_runs("x")
+
+    assert value(group(members()).delay()) == ["x 1", "a 1", "b 1", "c 1"]
