@@ -2,6 +2,7 @@
 
 import random
 import threading
+from functools import partial
 from itertools import count
 
 import pytest
@@ -94,11 +95,13 @@ def desk(make_desk):
     return make_desk().teach()
 
 
-def example_rows(client):
+def logged_rows(client, *, of_evidence):
     logs = [client.hgetall(key) for key in client.scan_iter("*:v:learning*", _type="hash")]
-    return [
-        row for log in logs if b"suspicion" not in log for at, row in log.items() if at.isdigit()
-    ]
+    logs = [log for log in logs if (b"suspicion" in log) == of_evidence]
+    return [row for log in logs for at, row in log.items() if at.isdigit()]
+
+
+example_rows = partial(logged_rows, of_evidence=False)
 
 
 def test_nothing_is_learned_by_default(make_desk, redis_client):
@@ -347,6 +350,24 @@ def test_nothing_is_served_that_could_not_be_audited(make_judged, audits, caplog
     capped.teach(30, seed=9)
     assert spent < capped.report.judgements <= spent + 5
     assert "max_judgements are spent" in capped.route.explain(question).reason
+
+
+@pytest.mark.parametrize("is_down", [True, False], ids=["judge is down", "entries have gone"])
+def test_equal_answers_are_no_evidence_while_unequal_ones_cannot_be_judged(
+    make_desk, redis_client, is_down
+):
+    def same_answer(a, b):
+        raise ConnectionError
+
+    desk = make_desk(same_answer=same_answer)
+    rng = random.Random(0)
+    desk.answer = lambda question: topic_of(question) if rng.random() < 0.7 else question
+    for seed in range(80):
+        desk.teach(1, seed)
+        if not is_down:
+            desk.cache.invalidate_task(desk.route)
+    assert desk.report.examples > 15
+    assert not logged_rows(redis_client, of_evidence=True)
 
 
 def test_equal_answers_are_the_same_in_any_order_of_keys(make_desk):

@@ -68,6 +68,9 @@ class Proposal(NamedTuple):
     is_on_probation: bool
     features: Vector | None  # None where the answer may not be served, whatever the evidence
 
+    def names(self, id: int) -> bool:
+        return any(answer and answer.id == id for answer in (self.answer, self.rival))
+
 
 @cache
 def _layout(width: int) -> np.dtype[Any]:

@@ -69,10 +69,13 @@ def lesson(request: Request, choice: Choice, answer: Answer) -> Lesson:
 
 
 def unchecked_lesson(request: Request, choice: Choice, answer: Answer) -> Lesson:
-    """Where the proposed answer has expired, so that `same_answer` has nothing to compare.
+    """Where `same_answer` is failing, or the proposed answer has expired and cannot be compared.
 
+    An equal answer is then no evidence: it would be counted, while an unequal one could not be.
     A sure proposal is taken on trust, and put on probation until the new entry has proved it.
     """
-    if choice.proposal and choice.risk < _SURE:
+    if choice.proposal is None or choice.proposal.names(answer.id):
+        return Lesson(lesson(request, choice, answer).example)
+    if choice.risk < _SURE:
         answer = answer._replace(id=choice.proposal.answer.id)
     return Lesson(pack_example(request, answer, doubts=answer.id, confirms=False))

@@ -108,7 +108,7 @@ class Learning:
         if judge.calls:
             self.background.has_failed = False
         answer = Answer(id, int(flight))
-        if is_checked:
+        if is_checked and not self.background.has_failed:
             self._add(asked, flight, answer, **judge.spent)
         else:
             shared.add(learner.unchecked_lesson(shared.request, choice, answer), knowledge, flight)
@@ -140,15 +140,14 @@ def _identify(asked: Consultation, value: Any, judge: Judge) -> tuple[int, bool]
     own, proposal = _identity(value), asked.choice.proposal
     if proposal is None:
         return own, True
-    candidates = [proposal.answer]
-    if proposal.rival and asked.choice.action == "run":
-        candidates.append(proposal.rival)
-    if own in (candidate.id for candidate in candidates):
-        return own, True
-    for candidate in candidates:
-        held = asked.shared.fetch(candidate.entry)
-        if held is None and candidate is proposal.answer:
-            return own, False
-        if held and (_identity(held.value) == own or judge(held.value, value)):
-            return candidate.id, True
-    return own, True
+    held = asked.shared.fetch(proposal.answer.entry)
+    if held is None or proposal.names(own):
+        return own, held is not None
+
+    def agrees(other: Decision | None) -> bool:
+        return other is not None and (_identity(other.value) == own or judge(other.value, value))
+
+    if agrees(held):
+        return proposal.answer.id, True
+    rival = proposal.rival if asked.choice.action == "run" else None
+    return (rival.id if rival and agrees(asked.shared.fetch(rival.entry)) else own), True
