@@ -47,11 +47,10 @@ class Desk:
         return self
 
     def settle(self):
-        background = self.route.cache_pipeline.semantic.learning.background
         for thread in threading.enumerate():
             if thread.name == "cache-same-answer":
                 thread.join(30)
-        assert not background.waiting
+                assert not thread.is_alive()
 
     def new(self, topic="billing"):
         return about(topic, self._rng)
@@ -350,6 +349,24 @@ def test_nothing_is_served_that_could_not_be_audited(make_judged, audits, caplog
     capped.teach(30, seed=9)
     assert spent < capped.report.judgements <= spent + 5
     assert "max_judgements are spent" in capped.route.explain(question).reason
+
+
+def test_workers_and_versions_share_one_cap_on_judgements(make_judged):
+    gate, compared = threading.Event(), []
+
+    def same_answer(a, b):
+        compared.append(a)
+        return gate.wait(60) and same_topic(a, b)
+
+    desks = [make_judged(same_answer, max_judgements=12, version=n) for n in (1, 1, 1, 2)]
+    desks[0].teach(1), desks[-1].teach(1)
+    try:
+        for desk, question in zip(desks * 8, questions(32, seed=1), strict=True):
+            desk.route(question)
+    finally:
+        gate.set()
+    desk.settle()
+    assert len(compared) == desk.report.judgements == 12
 
 
 @pytest.mark.parametrize("is_down", [True, False], ids=["judge is down", "entries have gone"])

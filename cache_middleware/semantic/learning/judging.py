@@ -14,11 +14,17 @@ from cache_middleware.core.forks import restart_after_fork
 _MOST_WAITING = 64
 
 
-class Judge:
-    """`same_answer` for one run. It counts what it spends."""
+class NoJudgementsLeftError(Exception):
+    pass
 
-    def __init__(self, same_answer: Callable[[Any, Any], Any]) -> None:
-        self._same_answer = same_answer
+
+class Judge:
+    """`same_answer` for one run. It asks `may_judge` first, and counts what it spends."""
+
+    def __init__(
+        self, same_answer: Callable[[Any, Any], Any], may_judge: Callable[[], bool]
+    ) -> None:
+        self._same_answer, self._may_judge = same_answer, may_judge
         self.calls, self._seconds = 0, 0.0
 
     @property
@@ -27,6 +33,8 @@ class Judge:
         return {"judged": self.calls, "judged_micros": round(self._seconds * 1e6)}
 
     def __call__(self, a: Any, b: Any) -> bool:
+        if not self._may_judge():
+            raise NoJudgementsLeftError
         started = time.perf_counter()
         try:
             verdict = self._same_answer(a, b)
@@ -51,12 +59,8 @@ class Background:
         self.has_failed = False  # until a comparison succeeds
 
     @property
-    def waiting(self) -> int:
-        return len(self._jobs)
-
-    @property
     def is_full(self) -> bool:
-        return self.waiting >= _MOST_WAITING
+        return len(self._jobs) >= _MOST_WAITING
 
     def submit(self, job: Callable[[], None]) -> None:
         """A job that finds the queue full is dropped."""
@@ -73,8 +77,8 @@ class Background:
         while True:
             try:
                 job()
-            except CacheUnavailableError:
-                pass  # the calls meet it too, and report it
+            except (CacheUnavailableError, NoJudgementsLeftError):
+                pass  # the calls meet these too, and report them
             except Exception as error:
                 self.has_failed = True
                 cause = str(error) if isinstance(error, CacheError) else type(error).__name__

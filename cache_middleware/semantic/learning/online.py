@@ -88,14 +88,12 @@ class Learning:
         return None
 
     def _may_judge(self, knowledge: Knowledge) -> bool:
-        """Each run may need two comparisons, and so may each that is waiting."""
-        needed = 2 * (self.background.waiting + 1)
-        return knowledge.judged_today + needed <= self._policy.max_judgements
+        return knowledge.judged_today < self._policy.max_judgements
 
     def _judge(self, tenant: str | None, asked: Consultation, flight: str, packed: bytes) -> None:
         assert self._policy.same_answer
         shared, knowledge, choice, _ = asked
-        judge = Judge(self._policy.same_answer)
+        judge = Judge(self._policy.same_answer, shared.take_judgement)
         try:
             with (
                 context.changed(tenant=tenant),

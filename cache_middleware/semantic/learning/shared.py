@@ -37,6 +37,7 @@ from cache_middleware.store.values import Stored
 _FOLLOW = Script("semantic/learning_follow", when_full=True)
 _FETCH = Script("semantic/learning_fetch", when_full=True)
 _ADD = Script("semantic/learning_add", when_full=True)
+_JUDGE = Script("semantic/learning_judge", when_full=True)
 _KEEP_MODEL = Script("semantic/learning_model", when_full=True)
 
 _PAGE_BYTES = 128 * 1024  # of vectors, for one script to read
@@ -152,6 +153,10 @@ class SharedLearning:
         match self._run(_ADD, args, example, lesson.evidence):
             case [evidence, int(checks)] if checks % REFIT_EVERY == 0:
                 self._refit(evidence, checks)
+
+    def take_judgement(self) -> bool:
+        """False once today's `max_judgements` are spent, by whichever workers."""
+        return bool(self._run(_JUDGE, {"most": self._policy.max_judgements}))
 
     def _seal(self, example: bytes) -> bytes:
         namespace, scope, id = self.query.partition

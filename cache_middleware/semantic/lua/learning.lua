@@ -2,7 +2,7 @@
 -- What has been learned lies in records, so that quotas, sweeps and purges treat it as they treat
 -- entries. Each is found by a tag that no other has, and lives for a week after its last change.
 --
---   args.evidence  a task's log of checked proposals; and model, suspicion, day, judged
+--   args.evidence  a task's log of checked proposals; and model, suspicion, last
 --   args.examples  a partition's log of requests, each behind its owner's mark; and erasures
 --   args.permit    only entries younger than it may give learned hits. It carries the scope's
 --                  tag, so that any invalidation in the scope ends it
@@ -55,6 +55,12 @@ local function learned_source()
   if not (entry and permit) or entry.kind or tonumber(entry.serial) < tonumber(permit.serial) then return nil end
   if entry.scope ~= args.scope or entry.member:sub(1, #args.partition) ~= args.partition then return nil end
   return tonumber(entry.serial) / 1000 > now - (args.max_age or now) and entry or nil
+end
+
+-- It lies with the statistics, so that neither a deploy nor an eviction grants more.
+local function judged_today()
+  local day, judged = (call('HGET', stats, 'judged\29' .. args.task) or ''):match('^(%d+) (%d+)$')
+  return day == today and tonumber(judged) or 0
 end
 
 -- For dashboards. See learning/reports.py.

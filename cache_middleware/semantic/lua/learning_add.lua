@@ -17,9 +17,8 @@ if args.is_audit and could_be_served then
   add(args.task, 'audit', 1)
   if args.is_wrong then add(args.task, 'audit_wrong', 1) end
 end
-local judged = args.judged or 0
-if judged > 0 then
-  add(args.task, 'judgement', judged)
+if (args.judged or 0) > 0 then
+  add(args.task, 'judgement', args.judged)
   add(args.task, 'saved_micros', -args.judged_micros)
 end
 if not server_has_room(#example + #check) then return reply() end
@@ -34,7 +33,6 @@ local function append(log, row, most)
   return bytes - bytes * call('HDEL', key, digits(first))
 end
 
-if evidence and call('HGET', fields(evidence), 'day') == today then judged = judged + number(evidence, 'judged') end
 local is_current = evidence and evidence.serial == args.seen
 local suspicion = evidence and math.max(0, number(evidence, 'suspicion') + (is_current and args.surprise or 0))
 if evidence and suspicion > args.alarm then
@@ -46,7 +44,7 @@ if not evidence then
   evidence, suspicion = create(args.evidence), 0
   set_status()
 end
-call('HSET', fields(evidence), 'last', args.serial, 'suspicion', suspicion, 'day', today, 'judged', judged)
+call('HSET', fields(evidence), 'last', args.serial, 'suspicion', suspicion)
 local checks, growth = false, 0
 if is_current and check ~= '' then
   -- Its last byte is the number of calls that it stands for among those that could be served.
