@@ -285,6 +285,8 @@ def test_shadow_mode_measures_what_the_budget_would_earn(make_desk):
     assert stats.learned_hits == stats.semantic_hits == 0
     live = make_desk()
     assert not live.runs_body(live.served())
+    assert live.runs_body("something else altogether")
+    assert not live.report.is_shadow
 
 
 def chatty(question):
@@ -339,9 +341,13 @@ def test_nothing_is_served_that_could_not_be_audited(make_judged, audits, caplog
         desk.runs_body(desk.new())
     assert "same_answer has failed" in desk.route.explain(question).reason
     assert "must return True or False, not str" in caplog.text
+    assert desk.runs_body(desk.new())
+    assert not desk.report.is_serving
+    assert "same_answer has failed" in desk.report.reason
     verdicts[0] = same_topic
     assert desk.runs_body(desk.new())
     assert desk.served()
+    assert desk.report.is_serving
 
     spent = desk.report.judgements
     capped = make_judged(max_judgements=spent + 5)
@@ -349,6 +355,16 @@ def test_nothing_is_served_that_could_not_be_audited(make_judged, audits, caplog
     capped.teach(30, seed=9)
     assert spent < capped.report.judgements <= spent + 5
     assert "max_judgements are spent" in capped.route.explain(question).reason
+    assert (desk.report.is_serving, desk.report.reason) == (
+        False,
+        "today's max_judgements are spent",
+    )
+
+
+def test_the_report_says_that_free_text_needs_same_answer(make_desk):
+    desk = make_desk()
+    desk.answer = chatty
+    assert "free text needs same_answer" in desk.teach(5).report.reason
 
 
 def test_workers_and_versions_share_one_cap_on_judgements(make_judged):

@@ -17,6 +17,7 @@ from cache_middleware.semantic.learning.examples import EXPECTED_EFFECTS
 MAX_EVIDENCE = 4096
 REFIT_EVERY = 25
 TOO_FEW_CHECKS = "too few proposals have been checked"
+NOT_YET = f"{TOO_FEW_CHECKS}; only answers that recur are proposed, so free text needs same_answer"
 
 # `calls` is how many a check stands for. It comes last, for learning_add.lua to set it to 0.
 _EVIDENCE = np.dtype([("features", "<f4", len(EXPECTED_EFFECTS)), ("wrong", "?"), ("calls", "u1")])

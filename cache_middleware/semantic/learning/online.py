@@ -74,13 +74,18 @@ class Learning:
         elif self._may_judge(asked.knowledge):
             # As bytes, because the caller may change its value meanwhile.
             self.background.submit(partial(self._judge, tenant, asked, flight, packed))
+        else:
+            self._keep(asked, flight, Lesson())  # for the dashboards to say why
 
     def _obstacle(self, knowledge: Knowledge) -> str | None:
         if knowledge.is_barred:
             return "the call has not run since it was invalidated"
+        return self._judging_obstacle(knowledge)
+
+    def _judging_obstacle(self, knowledge: Knowledge) -> str | None:
+        """Nothing is served that could not be audited."""
         if self._policy.same_answer is None:
             return None
-        # Nothing is served that could not be audited.
         if not self._may_judge(knowledge):
             return "today's max_judgements are spent"
         if self.background.has_failed or self.background.is_full:
@@ -92,7 +97,7 @@ class Learning:
 
     def _judge(self, tenant: str | None, asked: Consultation, flight: str, packed: bytes) -> None:
         assert self._policy.same_answer
-        shared, knowledge, choice, _ = asked
+        shared, _, choice, _ = asked
         judge = Judge(self._policy.same_answer, shared.take_judgement)
         try:
             with (
@@ -101,7 +106,7 @@ class Learning:
             ):
                 id, is_checked = _identify(asked, codec.decode(packed), judge)
         except Exception:
-            shared.add(Lesson(), knowledge, flight, **judge.spent)
+            self._keep(asked, flight, Lesson(), **judge.spent)
             raise
         if judge.calls:
             self.background.has_failed = False
@@ -109,16 +114,20 @@ class Learning:
         if is_checked and not self.background.has_failed:
             self._add(asked, flight, answer, **judge.spent)
         else:
-            shared.add(learner.unchecked_lesson(shared.request, choice, answer), knowledge, flight)
+            self._keep(asked, flight, learner.unchecked_lesson(shared.request, choice, answer))
 
     def _add(self, asked: Consultation, flight: str, answer: Answer, **spent: Any) -> None:
-        shared, knowledge, choice, _ = asked
+        shared, _, choice, _ = asked
         # In shadow mode every would-be hit is an audit, but teaches no more than a hit would.
         is_hit = choice.action == "serve"
         lesson = Lesson() if is_hit else learner.lesson(shared.request, choice, answer)
         is_wrong = choice.proposal and choice.proposal.answer.id != answer.id
         audit = {"is_audit": choice.action != "run", "is_wrong": is_wrong}
-        shared.add(lesson, knowledge, flight, **audit, **spent)
+        self._keep(asked, flight, lesson, **audit, **spent)
+
+    def _keep(self, asked: Consultation, flight: str, lesson: Lesson, **counts: Any) -> None:
+        obstacle = self._judging_obstacle(asked.knowledge)
+        asked.shared.add(lesson, asked.knowledge, flight, obstacle, **counts)
 
 
 def _packed(ending: Ending) -> bytes | None:

@@ -148,7 +148,7 @@ class _Cache:
                 self._learner.learn(learner.lesson(request, choice, Answer(answer, row)))
                 fitted = self._learner.model
                 result.is_serving = bool(fitted and fitted.cut)
-                result.reason = fitted.reason if fitted else model.TOO_FEW_CHECKS
+                result.reason = fitted.reason if fitted else model.NOT_YET
         if source is None:
             self._is_stored[row], self._rows_by_text[self._traffic.texts[row]] = True, row
         else:

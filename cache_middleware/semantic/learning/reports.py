@@ -13,7 +13,7 @@ _STATUS = b"learning\x1d"  # as in lua/learning.lua
 
 
 class Status(NamedTuple):
-    """As of the latest model."""
+    """As of the latest run."""
 
     max_error: float
     is_shadow: bool

@@ -19,6 +19,7 @@ from cache_middleware.semantic.learning.examples import MAX_EXAMPLES, Examples, 
 from cache_middleware.semantic.learning.learner import ALARM, Lesson
 from cache_middleware.semantic.learning.model import (
     MAX_EVIDENCE,
+    NOT_YET,
     REFIT_EVERY,
     TOO_FEW_CHECKS,
     Model,
@@ -130,15 +131,21 @@ class SharedLearning:
         candidate = Candidate(str(entry), probe.text_of(vector + opened.text), similarity)
         return loaded and Decision(candidate, True, reason, loaded.value, stored)
 
-    def add(self, lesson: Lesson, knowledge: Knowledge, flight: str, **counts: Any) -> None:
-        """`counts` go to lua/learning_add.lua. Every so often, it also fits the model again."""
+    def add(
+        self, lesson: Lesson, knowledge: Knowledge, flight: str, obstacle: str | None, **counts: Any
+    ) -> None:
+        """`counts` go to lua/learning_add.lua. Every so often, it also fits the model again.
+
+        `obstacle` is why nothing is served, whatever the model says.
+        """
         key, proposal = self.query.key, knowledge.proposal
         args = {
             "serial": flight,
             "seen": knowledge.evidence,
             "surprise": lesson.surprise,
             "alarm": ALARM,
-            "status": self._status(None),
+            "status": self._status(knowledge.model, obstacle),
+            "first_status": self._status(None, obstacle),
             "most_examples": MAX_EXAMPLES,
             "most_evidence": MAX_EVIDENCE,
             **self._store.quota_args,
@@ -152,7 +159,7 @@ class SharedLearning:
         example = lesson.example and forgetting.owner_mark(key.owner) + self._seal(lesson.example)
         match self._run(_ADD, args, example, lesson.evidence):
             case [evidence, int(checks)] if checks % REFIT_EVERY == 0:
-                self._refit(evidence, checks)
+                self._refit(evidence, checks, obstacle)
 
     def take_judgement(self) -> bool:
         """False once today's `max_judgements` are spent, by whichever workers."""
@@ -172,15 +179,18 @@ class SharedLearning:
         except DecodingError:
             return b""
 
-    def _refit(self, evidence: bytes, checks: int) -> None:
+    def _refit(self, evidence: bytes, checks: int, obstacle: str | None) -> None:
         log = f"{self.query.key.namespace.prefix}v:learning{evidence.decode()}"
         rows = self._store.server.call("HMGET", log, *range(max(0, checks - MAX_EVIDENCE), checks))
         if model := fit([row for row in rows if row], self._max_error):
-            args = {"seen": evidence, "status": self._status(model)}
+            args = {"seen": evidence, "status": self._status(model, obstacle)}
             self._run(_KEEP_MODEL, args, msgpack.packb(model))
 
-    def _status(self, model: Model | None) -> str:
-        is_serving, reason = (model.cut > 0, model.reason) if model else (False, TOO_FEW_CHECKS)
+    def _status(self, model: Model | None, obstacle: str | None) -> str:
+        not_yet = TOO_FEW_CHECKS if self._policy.same_answer else NOT_YET
+        is_serving, reason = (model.cut > 0, model.reason) if model else (False, not_yet)
+        if obstacle:
+            is_serving, reason = False, obstacle
         return json.dumps(Status(self._max_error, self._policy.shadow, is_serving, reason))
 
     def _source_args(self, entry: int) -> dict[str, Any]:

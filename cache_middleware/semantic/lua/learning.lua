@@ -64,6 +64,6 @@ local function judged_today()
 end
 
 -- For dashboards. See learning/reports.py.
-local function set_status()
-  if args.status and not is_purged() then call('HSET', stats, 'learning\29' .. args.task, args.status) end
+local function set_status(status)
+  if not is_purged() then call('HSET', stats, 'learning\29' .. args.task, status) end
 end

@@ -1,6 +1,7 @@
 -- uses: semantic/learning
 -- Keeps what one run of the body has taught. It is safe to send twice.
--- args: the tags; task, limits, status; serial, the run's flight or entry; as for learned_source;
+-- args: the tags; task, limits; status, and first_status for new evidence;
+--   serial, the run's flight or entry; as for learned_source;
 --   seen, the serial of the evidence that the proposal was made on; surprise, alarm; is_audit,
 --   is_wrong; judged, judged_micros; owner or shared, a further tag for the examples;
 --   most_examples, most_evidence.
@@ -42,7 +43,9 @@ if evidence and suspicion > args.alarm then
 end
 if not evidence then
   evidence, suspicion = create(args.evidence), 0
-  set_status()
+  set_status(args.first_status)
+elseif is_current then
+  set_status(args.status)
 end
 call('HSET', fields(evidence), 'last', args.serial, 'suspicion', suspicion)
 local checks, growth = false, 0

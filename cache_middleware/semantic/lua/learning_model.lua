@@ -5,6 +5,6 @@
 local evidence = find(args.evidence)
 if evidence and evidence.serial == args.seen and call('EXISTS', fields(evidence)) == 1 then
   call('HSET', fields(evidence), 'model', ARGV[2])
-  set_status()
+  set_status(args.status)
 end
 return reply()
