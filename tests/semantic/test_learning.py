@@ -269,6 +269,15 @@ def test_its_logs_are_bounded_also_by_the_quota(make_desk, redis_client, monkeyp
     assert desk.cache.stats("acme").bytes <= 40_000
 
 
+def test_a_log_shrinks_to_its_share_of_a_lowered_quota(make_desk, redis_client):
+    desk = make_desk(ttl=lambda answer: 0).teach(100)
+    used = desk.cache.stats("acme").bytes
+    desk.cache.set_quota("acme", max_bytes=used + 5000)
+    desk.teach(3, seed=1)
+    assert 0 < sum(map(len, example_rows(redis_client))) < (used + 5000) / 4
+    assert desk.cache.stats("acme").bytes < 0.6 * used
+
+
 def test_it_works_with_encryption(make_desk, redis_url, redis_client):
     with Cache(redis_url, encryption_keys=[OLD]) as sealed:
         desk = make_desk(sealed).teach()

@@ -24,14 +24,21 @@ if (args.judged or 0) > 0 then
 end
 if not server_has_room(#example + #check) then return reply() end
 
--- Returns by how many bytes the log has grown. No log takes more than a quarter of the quota.
+-- Returns by how many bytes the log has grown. No log takes more than a quarter of the quota: one
+-- that a smaller quota has left too long loses up to MOST_TRIMMED rows at a time.
+local MOST_TRIMMED = 64
 local function append(log, row, most)
   local key, bytes, first = fields(log), #row + ROW_BYTES, number(log, 'first')
   local next = call('HINCRBY', key, 'next', 1)
   call('HSET', key, digits(next - 1), row)
-  if next - first <= math.min(most, read_quota() / 4 / bytes) then return bytes end
-  call('HINCRBY', key, 'first', 1)
-  return bytes - bytes * call('HDEL', key, digits(first))
+  local excess = math.min(math.ceil(next - first - math.min(most, read_quota() / 4 / bytes)), MOST_TRIMMED)
+  if excess <= 0 then return bytes end
+  call('HINCRBY', key, 'first', excess)
+  for at = first, first + excess - 1 do
+    local length = call('HSTRLEN', key, digits(at))
+    bytes = bytes - (length + ROW_BYTES) * call('HDEL', key, digits(at))
+  end
+  return bytes
 end
 
 local is_current = evidence and evidence.serial == args.seen
