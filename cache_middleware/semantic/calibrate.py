@@ -7,7 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cache_middleware.core.errors import CacheError
-from cache_middleware.semantic.embedding.embedder import Embedder, EmbeddingFunction, as_embedder
+from cache_middleware.semantic.embedding.embedder import (
+    Embedder,
+    EmbeddingFunction,
+    TextTooLongError,
+    as_embedder,
+)
 from cache_middleware.semantic.labelled_pairs import Exchange, Pair
 from cache_middleware.semantic.learning.replay import Result, Traffic
 from cache_middleware.semantic.matching import Matcher, Verify
@@ -98,8 +103,13 @@ def replay(
     matcher.prepare()
     texts, answers = zip(*exchanges, strict=True)
     embed, vectors = functools.cache(model.embed_request), []
-    for text in texts:
-        vectors.append(embed(text))
+    for number, text in enumerate(texts, 1):
+        try:
+            vectors.append(embed(text))
+        except TextTooLongError:
+            raise CacheError(
+                f"Request {number:,}, which begins {text[:40]!r}, is too long to embed. Remove it."
+            ) from None
         progress(1)
     traffic = Traffic(texts, np.array(vectors), matcher)
     return traffic.replay(answers, [None, *sorted(set(budgets))], COSINES, progress=progress)

@@ -4,7 +4,10 @@ import pytest
 from celery.bin.celery import celery
 from click.testing import CliRunner
 
-from cache_middleware.semantic.labelled_pairs import PairsError, read_labelled, read_pairs
+from cache_middleware import CacheError, Embedder
+from cache_middleware.semantic.calibrate import replay
+from cache_middleware.semantic.embedding.models import TooLongError
+from cache_middleware.semantic.labelled_pairs import Exchange, PairsError, read_labelled, read_pairs
 from tests.semantic.topics import questions, topic_of
 
 CLEAN = (
@@ -85,6 +88,17 @@ def test_the_command_replays_requests_at_several_budgets_beside_cosine(file, tmp
     assert "max_error=0.02 holds back at the end: too few" in run(file, *options).stdout
     assert "such as 0.02 for 2%" in run(file, "--max-error", 2).output
     assert run(file, "--max-wrong", 2).exit_code == 2
+
+
+def test_a_replay_names_the_request_that_is_too_long_to_embed():
+    def embed(texts):
+        if len(texts[0]) > 100:
+            raise TooLongError
+        return [[1.0, 0.0]]
+
+    exchanges = [Exchange("Hello", "greeting"), Exchange("Dear team, " * 20, "letter")]
+    with pytest.raises(CacheError, match="Request 2, which begins 'Dear team"):
+        replay(exchanges, embedder=Embedder("short", embed))
 
 
 def test_too_many_wrong_hits_exit_1_and_a_bad_file_exits_2(file):
