@@ -89,6 +89,10 @@ class Judge:
         if first == second:
             return True
         if max(len(first), len(second)) > self._max_length:
+            warn_once(
+                f"A judge says no to values of over {self._max_length:,} characters, without "
+                "asking. Raise its max_length, or give it only the part that matters."
+            )
             return False
         reply = self._reply(f'{{"a": {first}, "b": {second}}}')
         return reply.strip().lower() in ("yes", "yes.")

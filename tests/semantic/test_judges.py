@@ -94,6 +94,7 @@ def test_equal_long_and_unreadable_values_cost_no_request(provider, client, capl
     judge = answer_judge(client, "small", max_length=50)
     assert judge("x" * 99, "x" * 99)
     assert not judge("x" * 99, "x")
+    assert "Raise its max_length" in caplog.text
     assert not judge(object(), object())
     assert "cannot read" in caplog.text
     assert provider.requests == []
