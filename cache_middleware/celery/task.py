@@ -27,7 +27,8 @@ from cache_middleware.core.errors import ConfigurationError
 from cache_middleware.core.lazy import cached_property
 from cache_middleware.core.outcomes import Outcome, Uncached
 from cache_middleware.core.policy import SingleFlight
-from cache_middleware.engine.batches import pipeline_for, require_all_items
+from cache_middleware.engine.batch_flights import require_all_items
+from cache_middleware.engine.batches import pipeline_for
 from cache_middleware.engine.callers import Call, Caller
 from cache_middleware.engine.drivers import BLOCKING
 from cache_middleware.engine.emitting import Output
