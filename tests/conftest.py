@@ -37,6 +37,7 @@ def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith(FOREIGN_VARIABLES)]:
         del os.environ[name]
     os.environ.update(NO_TELEMETRY)
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its threads spin while other tests need the cores
     # Container images often set this, and then each worker spends a second compiling Celery.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     sys.dont_write_bytecode = False

@@ -116,10 +116,10 @@ def test_a_repeated_hit_takes_one_round_trip(celery_setup, way):
     sent = [
         each["command"] for each in commands if each["client_type"] != "lua" and each["db"] == 1
     ]
-    # Switches, the server's status and the counts of hits go by the clock, not with each call.
-    sent = [each for each in sent if not re.search("{fleet}|^INFO|newest", each)]
+    # Switches, versions, the server's status and the counts of hits go by the clock.
+    sent = [each for each in sent if not re.search("{fleet}|{apps}|^INFO|newest", each)]
     # A direct hit sends its script and four plain reads together: see tests/engine/test_hits.py.
-    assert len(sent) == 20 * (5 if way == "direct" else 1)
+    assert len(sent) == 20 * (5 if way == "direct" else 1), [each[:90] for each in sent]
 
 
 @pytest.mark.deployment(workers=1, shared=False)

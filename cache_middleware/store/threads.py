@@ -49,7 +49,8 @@ def _origin() -> _Origin:
     return CallContext(ancestors=now.ancestors, allows_default=loses_nothing), run
 
 
-def _run_thread(origin: _Origin, thread: Thread, run: Callable[[], None]) -> None:
+def _run_thread(origin: _Origin, thread: Thread, run: Callable[[], None], *_: object) -> None:
+    """Sentry wraps `run` too, and passes it the thread."""
     vars(thread).pop("run", None)  # it holds the thread, which would wait for the garbage collector
     _call(origin, run)
 

@@ -54,12 +54,18 @@ def throw(error):
     raise error
 
 
+def throw_after_import(task):
+    import wave
+
+    raise wave.Error("late")
+
+
 ENDS = {
     "return": lambda task: None,
     "fail": lambda task: throw(QuotaError(429, wait=7)),
     "fail with a socket": lambda task: throw(OSError(object())),
     "fail with a local class": lambda task: throw(type("Local", (Exception,), {})()),
-    "fail with a late import": lambda task: throw(__import__("wave").Error("late")),
+    "fail with a late import": throw_after_import,
     "hide the limit": lambda task: throw(RuntimeError("too slow")),
     "retry": lambda task: task.retry(countdown=BACK_OFF),
     "retry at once": lambda task: task.retry(countdown=0, exc=QuotaError(503, wait=0)),

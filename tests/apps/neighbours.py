@@ -1,6 +1,8 @@
 """Tasks that say whom they ran for, under the library that TEST_NEIGHBOUR names, if any."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
+from threading import Thread
 
 from celery import current_task
 
@@ -51,6 +53,16 @@ def failing(label):
 @app.task
 def parent(label):
     return [whose(label), whose.delay(f"{label}, queued").id]
+
+
+@app.task(cache=Exact())
+def in_threads():
+    seen = []
+    thread = Thread(target=lambda: seen.append(["thread", cache.tenant()]))
+    thread.start()
+    thread.join()
+    with ThreadPoolExecutor() as pool:
+        return [*seen, ["pool", pool.submit(cache.tenant).result()]]
 
 
 @app.task(cache=Exact(), bind=True)

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -24,12 +25,16 @@ from worker.provider import StandInProvider
 QUESTION, REWORDING = "Where is my zebra?", "Hello, where is my zebra?"
 
 
-def define(cache, answer):
-    @cache.cached(Exact(version=1))
-    def look_up(name):
-        return answer
+def look_up(name, answer):
+    return answer
 
-    return look_up
+
+def define(cache, answer):
+    """The same function in each cache, which gives this answer if it has to run."""
+    cached = cache.cached(Exact(version=1, ignore=["answer"]))(look_up)
+    bound = partial(cached, answer=answer)
+    bound.invalidate = partial(cached.invalidate, answer=answer)
+    return bound
 
 
 def test_keys_rotate_without_a_cold_cache(new_cache):

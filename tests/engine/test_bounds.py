@@ -3,6 +3,8 @@
 import subprocess
 import sys
 import threading
+from functools import partial
+from itertools import groupby, takewhile
 
 import pytest
 
@@ -79,10 +81,10 @@ def test_what_a_sweep_has_no_time_for_is_left_to_the_next(cache, redis_client, m
 
 
 @pytest.mark.parametrize(("parts", "inner_tags"), [(256, 0), (256, 3), (8, 256)])
-def test_no_script_holds_the_server_for_10_ms(start_redis, runs, parts, inner_tags):
-    """The quickest of several tries counts, since other load can stall the server at any time."""
-    server = start_redis("--slowlog-log-slower-than", "500", "--slowlog-max-len", "10000")
-    cache, client = Cache(server.url, default_tenant="acme"), server.client()
+def test_no_script_runs_more_than_a_few_thousand_commands(
+    cache, redis_client, runs, parts, inner_tags
+):
+    """At about 2 microseconds each, that keeps a script under 10 ms."""
 
     @cache.cached(Exact(version=1))
     def part(number):
@@ -94,16 +96,20 @@ def test_no_script_holds_the_server_for_10_ms(start_redis, runs, parts, inner_ta
         depends_on(*map(str, range(256)))
         return [runs(), *map(part, range(parts))]
 
-    def slowest(step):
-        client.slowlog_reset()
-        step()
-        return max((each["duration"] for each in client.slowlog_get(10_000)), default=0)
-
-    steps = [whole, whole, whole.explain, lambda: cache.invalidate_task(part), whole.invalidate]
-    tries = []
-    while len(tries) < 8 and not (tries and max(map(min, zip(*tries, strict=True))) < 10_000):
-        tries.append(list(map(slowest, steps)))
-    assert max(map(min, zip(*tries, strict=True))) < 10_000
+    with redis_client.monitor() as monitor:
+        for step in (
+            whole,
+            whole,
+            whole.explain,
+            partial(cache.invalidate_task, part),
+            whole.invalidate,
+        ):
+            step()
+        redis_client.echo("end")
+        seen = takewhile(lambda each: each["command"] != "ECHO end", monitor.listen())
+        runs_of = groupby(each["client_type"] for each in seen)
+        longest = max(len([*commands]) for kind, commands in runs_of if kind == "lua")
+    assert 256 < longest < 3000, longest
     # An entry whose sources would take too long to check is not stored.
     assert cache.stats().uncached_reasons.keys() == ({"dependency"} if inner_tags > 3 else set())
 

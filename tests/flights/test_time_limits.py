@@ -36,7 +36,8 @@ def test_waiting_uses_up_no_limit_under_gevent(stage):
     calls = [stage.call_then_work.apply_async(["x", each], time_limit=2) for each in (0.5, 60)]
 
     in_time, too_slow = values(calls)
-    assert (in_time, type(too_slow)) == (2, TimeLimitExceeded)
+    assert in_time in (2, 3)  # each may give up on the leader before the other has taken over
+    assert type(too_slow) is TimeLimitExceeded
 
 
 @pytest.mark.parametrize("limit", ERRORS)

@@ -121,6 +121,11 @@ def own_headers():
         return [value(tasks.own_header.apply_async(["own"], headers=each)) for each in calls]
 
 
+def threads():
+    with tenant("acme"):
+        return value(tasks.in_threads.delay())
+
+
 def django_results():
     from django.db import transaction
     from django_celery_results.models import TaskResult

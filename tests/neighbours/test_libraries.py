@@ -18,7 +18,7 @@ from worker.local import LOOPBACK, Process, celery_command, wait_until
 APP = "tests.apps.neighbours"
 TENANTS = ["acme", "globex"]
 SCENES = ["headers_sent", "tenants", "users", "hits_at_the_caller", "followers", "modes"]
-SCENES += ["canvases", "own_headers"]
+SCENES += ["canvases", "own_headers", "threads"]
 DJANGO = "django-celery-results"
 DJANGOS_SETTINGS = {"result_backend": "django-db", "result_extended": True}
 ITS_HEADER = {
@@ -115,6 +115,7 @@ def test_tenants_users_and_modes_hold_under_the_library(seen_under, library):
     ]
     assert seen["users"] == [["acme", name, 1] for name in ("ada", "bob", "ada")]
     assert seen["own_headers"] == [["free", 1], ["paid", 2], ["free", 1]]
+    assert seen["threads"] == [["thread", None], ["pool", None]]  # not the default tenant
     assert seen["followers"] == [[[name, None, 1]] * 3 for name in TENANTS]
     # A miss; bypass, which stores nothing; refresh, which does; a miss after an invalidation.
     assert seen["modes"] == [[[name, None, run] for run in (1, 2, 1, 3, 3, 4)] for name in TENANTS]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -50,4 +51,4 @@ def hold(gate="gate", timeout=120):
     while not Path(os.environ[FOLDER_VARIABLE], f"{gate}.open").exists():
         if time.monotonic() > deadline:
             raise TimeoutError(f"The test never released {gate!r}.")
-        time.sleep(0.01)
+        time.sleep(0.01 + threading.active_count() / 1000)  # or many would starve their worker

@@ -42,6 +42,7 @@ def _start(folder, action, env, path):
     files.THIS_PROCESS = captured.THIS_PROCESS = uuid4().hex
     versions._process = versions._Process()
     os.chdir(folder)
+    os.environ.pop("AWS_DEFAULT_REGION", None)  # the tests of the SDKs set it
     os.environ.update({name: value.format(folder=folder) for name, value in env.items()})
     sys.path[:0] = [str(folder / each) for each in path]
     for name in [name for name in sys.modules if name.startswith("django")]:
