@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial, wraps
+from types import SimpleNamespace
 from typing import Any
 
 from celery import Task, _state, states
@@ -79,6 +80,25 @@ def store_with_results(fields_of: Callable[[Any], dict[str, Any]]) -> None:
     Backend._get_result_meta, Backend.store_result = get_more_meta, store_more
 
 
+def store_through_writers() -> None:
+    """Have the Redis backend leave a success to the `ResultWriter` that its request names."""
+    store = RedisBackend._store_result
+
+    @wraps(store)
+    def store_sooner(self: Backend, id: str, result: Any, state: str, *args: Any, **kw: Any) -> Any:
+        writer = getattr(request := kw.get("request"), "cache_writer", None)
+        if state != states.SUCCESS or writer is None:
+            return store(self, id, result, state, *args, **kw)
+        writer.write_own(id, result, request)
+        return result
+
+    RedisBackend._store_result = store_sooner
+
+
+def has_succeeded(backend: Backend, id: str) -> bool:
+    return bool(backend._get_task_meta_for(id)["status"] == states.SUCCESS)
+
+
 def watch_results(note: Callable[[Any], None], note_group: Callable[[Any], None]) -> None:
     """Tell of each result's meta that is read, alone or in a group, and of each new group."""
     get_meta, maybe_throw = AsyncResult._get_task_meta, AsyncResult.maybe_throw
@@ -111,6 +131,19 @@ def watch_results(note: Callable[[Any], None], note_group: Callable[[Any], None]
     AsyncResult._get_task_meta, AsyncResult.maybe_throw = noted_meta, noted_value
     ResultSet.iter_native, GroupResult.__init__ = noted_members, noted_group
     _announce_preloaded()
+    _skip_preloaded()
+
+
+def _skip_preloaded() -> None:
+    """Celery would read and decode all of a group's members before it waits for the rest."""
+    iter_meta = ResultSet._iter_meta
+
+    @wraps(iter_meta)
+    def iter_missing(self: ResultSet, **options: Any) -> Any:
+        missing = [each for each in self.results if not _is_preloaded(each)]
+        return iter_meta(SimpleNamespace(results=missing, backend=self.backend), **options)
+
+    ResultSet._iter_meta = iter_missing
 
 
 def _announce_preloaded() -> None:
@@ -253,6 +286,10 @@ def preload(result: AsyncResult, meta: dict[str, Any]) -> None:
     """Make a result finished that was never waited for, so that `then` subscribes to nothing."""
     result._cache, result.cache_is_unannounced = meta, True
     result.then = partial(_call_at_once, weakref.ref(result))  # a cycle would delay its clean-up
+
+
+def _is_preloaded(result: AsyncResult) -> bool:
+    return "cache_is_unannounced" in vars(result) and is_loaded(result)
 
 
 def _call_at_once(

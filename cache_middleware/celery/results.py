@@ -1,6 +1,7 @@
-"""Writes a cached value to the result backend, for calls that no worker will see."""
+"""Writes the results of cached tasks to the result backend, in as few round trips as can be."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from kombu.utils.encoding import ensure_bytes
 from cache_middleware.celery import internals
 from cache_middleware.celery.headers import SOURCES
 from cache_middleware.celery.streams import STREAM_FIELD, pack
+from cache_middleware.core.errors import CacheUnavailableError
 from cache_middleware.core.outcomes import Outcome
 from cache_middleware.engine.results import Result
 from cache_middleware.store.chunks import Stream
@@ -22,6 +24,7 @@ from cache_middleware.store.server import Server
 USUAL_SERIALIZERS = ("json", "msgpack", "pickle")
 
 _ANSWER = Script("celery/answer")
+_ANSWER_FIRST = Script("celery/answer_first")
 _LARGEST_FOR_LUA = 256 * 1024
 
 
@@ -94,6 +97,21 @@ class ResultWriter:
         else:
             backend.store_result(request.id, answer.value, states.SUCCESS, request=request)
         return payload, meta
+
+    def write_own(self, id: str, value: Any, request: Context) -> None:
+        """Store a worker's result. As in Celery, it replaces any state but an earlier success.
+
+        Celery reads the state first. Mostly there is none, and then one script does both.
+        """
+        assert self.server  # only the stock Redis backend is given a writer
+        backend, key = self._task.backend, self.key(id)
+        data = backend.encode(internals.success_meta(backend, value, request) | {"task_id": id})
+        if len(data) <= _LARGEST_FOR_LUA:
+            with suppress(CacheUnavailableError):
+                if self.server.run(_ANSWER_FIRST, key, {"expiry": self.expiry}, ensure_bytes(data)):
+                    return
+        if not internals.has_succeeded(backend, id):
+            backend.set(key, data)
 
     def write_awaited(self, answers: Sequence[tuple[Answer, Sequence[str]]]) -> None:
         """Store each answer under its ids, and tell those who wait for them."""

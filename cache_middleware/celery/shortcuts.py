@@ -129,7 +129,7 @@ class Shortcuts:
             and all(getattr(type(task), name) is getattr(Task, name) for name in _HANDLERS)
         )
         self._workers_version = WorkersVersion(pipeline.plan, cache)
-        self.writer = ResultWriter(task, cache.backend_server)
+        self.writer: ResultWriter = task.cache_writer
         self.fits_canvases = self.writer.can_copy and self._has_result
         self._can_repeat = self.writer.can_copy and self.writer.server is cache.store.server
 

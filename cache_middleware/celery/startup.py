@@ -50,6 +50,7 @@ def connect() -> None:
     signals.task_prerun.connect(time_limits.enter_task)
     internals.intercept_canvases(canvases.answer_members, canvases.start_chain)
     internals.store_with_results(results.fields_of)
+    internals.store_through_writers()
     internals.amend_results(progress.of_leader)
     internals.watch_results(dependencies.note_result, dependencies.note_group)
 

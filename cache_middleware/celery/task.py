@@ -20,6 +20,7 @@ from cache_middleware.celery.dependencies import UNKNOWN
 from cache_middleware.celery.headers import errback_context, tasks_after
 from cache_middleware.celery.messages import keeping_messages
 from cache_middleware.celery.pydantic_tasks import show_models_to_options, show_models_to_templates
+from cache_middleware.celery.results import ResultWriter
 from cache_middleware.celery.shortcuts import HARMLESS_OPTIONS, Shortcuts, as_received
 from cache_middleware.celery.versions import WorkersVersion
 from cache_middleware.core import context
@@ -192,6 +193,10 @@ class CachedTask(Task):  # type: ignore[misc]
         return Arrivals(self, self.app.task_cache.settings.ignore_headers)
 
     @cached_property
+    def cache_writer(self) -> ResultWriter:
+        return ResultWriter(self, self.app.task_cache.backend_server)
+
+    @cached_property
     def _task_cache(self) -> "TaskCache | None":
         return getattr(self.app, "task_cache", None)
 
@@ -245,6 +250,8 @@ class CachedTask(Task):  # type: ignore[misc]
             result_id=_result_id(request),
             may_emit=may_emit,
         )
+        if not (request.is_eager or self.track_started) and self.cache_writer.server:
+            request.cache_writer = self.cache_writer
         outcome = stream = None
         try:
             result = BLOCKING.complete(pipeline.call(call, BLOCKING))

@@ -5,10 +5,14 @@
 -- args: call, variant, prepared, as in look.lua; counts_hits, if the caller will count a hit itself.
 -- Reply: plain_hit, serial, the packed record, the first serial that counts, the server's id, and
 --   then the value; or 1, if that is too large for Lua; or nothing, if the prepared result is stored.
+--   Or miss, where a call has no record at all, and its caller could only have hit or followed.
 
 local args, namespace, call = cmsgpack.unpack(ARGV[1]), KEYS[1], redis.call
 local serial = args.counts_hits and call('HGET', namespace .. 'c:' .. args.call, args.variant)
-if not serial then return end
+if not serial then
+  local may_only_look = args.counts_hits and not (args.token or args.counts_misses)
+  return may_only_look and call('EXISTS', namespace .. 'c:' .. args.call) == 0 and {false, 'miss'}
+end
 
 local fields = call('HMGET', namespace .. 'book', serial, 'floor', 'server')
 local packed, valid_from, server = fields[1], fields[2], fields[3]
