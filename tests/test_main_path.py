@@ -2,6 +2,7 @@
 
 import re
 from itertools import takewhile
+from uuid import uuid4
 
 import pytest
 from celery import group
@@ -120,6 +121,41 @@ def test_a_repeated_hit_takes_one_round_trip(celery_setup, way):
     sent = [each for each in sent if not re.search("{fleet}|{apps}|^INFO|newest", each)]
     # A direct hit sends its script and four plain reads together: see tests/engine/test_hits.py.
     assert len(sent) == 20 * (5 if way == "direct" else 1), [each[:90] for each in sent]
+
+
+@pytest.mark.parametrize("size", [10, 300_000])
+@pytest.mark.parametrize("state", [None, "STARTED", "RETRY", "SUCCESS"])
+def test_a_workers_result_replaces_any_state_but_an_earlier_success(celery_setup, state, size):
+    backend, text, id = celery_setup.tasks.app.backend, "x" * size, str(uuid4())
+    if state:
+        backend.store_result(id, KeyError() if state == "RETRY" else "earlier", state)
+    with celery_setup.server.client().pubsub() as announcements:
+        announcements.subscribe(backend.get_key_for_task(id))
+        celery_setup.tasks.add.apply_async([text, "!"], task_id=id)
+        wait_until(lambda: f"[{id}] succeeded" in celery_setup.logs())
+        announcements.ping()
+        heard = takewhile(lambda each: each["type"] != "pong", announcements.listen())
+        announced = [backend.decode(each["data"]) for each in heard if each["type"] == "message"]
+
+    stored = backend.get_task_meta(id, cache=False)["result"]
+    assert stored == ("earlier" if state == "SUCCESS" else text + "!")
+    assert [meta["result"] for meta in announced] == [stored] * (state != "SUCCESS")
+    assert 0 < backend.client.ttl(backend.get_key_for_task(id)) <= backend.expires
+
+
+def test_a_repeated_hit_that_has_become_a_follower_still_gets_its_result(celery_setup):
+    held = celery_setup.tasks.held
+    celery_setup.release("gate")
+    assert [held.delay("x").get(timeout=30) for _ in range(3)] == ["x"] * 3
+    (celery_setup.folder / "gate.open").unlink()
+    held.invalidate("x")
+    held.apply_async(["x"], task_id=str(uuid4()))
+    wait_until(lambda: len(celery_setup.runs("x")) == 2)
+
+    follower = held.delay("x")
+    assert not follower.ready()
+    celery_setup.release("gate")
+    assert (follower.get(timeout=30), celery_setup.tasks.cache.outcome(follower)) == ("x", "shared")
 
 
 @pytest.mark.deployment(workers=1, shared=False)

@@ -57,7 +57,9 @@ def parse_size(text: str) -> int:
 
 
 def duration(seconds: float) -> str:
-    return _in_largest_unit(seconds, _TIME_UNITS) or "0 s"
+    """Savings are negative where a judge has cost more."""
+    size = _in_largest_unit(abs(seconds), _TIME_UNITS)
+    return f"{'-' * (seconds < 0)}{size}" if size else "0 s"
 
 
 def ago(seconds: float) -> str:

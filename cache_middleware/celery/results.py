@@ -91,10 +91,15 @@ class ResultWriter:
     def write_new(self, answer: Answer, request: Context) -> tuple[Payload, dict[str, Any]]:
         """Store a result under an id that nobody knows yet. Also returns what a reader gets."""
         backend, payload = self._task.backend, self._encode(answer, request)
-        meta = backend.decode_result(payload.data)
+        meta: dict[str, Any] = {}
+
+        def decode() -> None:
+            meta.update(backend.decode_result(payload.data))
+
         if self.server:
-            self.server.call("SET", self.key(request.id), payload.data, *self.expiry)
+            self.server.call("SET", self.key(request.id), payload.data, *self.expiry, then=decode)
         else:
+            decode()
             backend.store_result(request.id, answer.value, states.SUCCESS, request=request)
         return payload, meta
 

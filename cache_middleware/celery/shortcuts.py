@@ -28,7 +28,6 @@ from cache_middleware.engine.invalidating import Form
 from cache_middleware.engine.pipeline import Pipeline
 from cache_middleware.engine.results import Result
 from cache_middleware.keys.arrivals import django_locale
-from cache_middleware.semantic.policy import Semantic
 from cache_middleware.store import values
 from cache_middleware.store.flights import Flight, PreparedResult
 
@@ -123,7 +122,7 @@ class Shortcuts:
             bool(policy.ttl or self._may_follow)
             and policy.vary is None
             and policy.each is None
-            and not (isinstance(policy, Semantic) and policy.shadow)
+            and not pipeline.plan.is_shadow
             and "auth" not in (task.serializer, conf.task_serializer, conf.result_serializer)
             and not isinstance(task.backend, RPCBackend)
             and all(getattr(type(task), name) is getattr(Task, name) for name in _HANDLERS)
@@ -166,23 +165,29 @@ class Shortcuts:
     ) -> AsyncResult | None:
         repeats, writer = self._cache.repeats, self.writer
         id, parent = str(uuid4()), self._cache.app.current_worker_task
-        repeat = copy = None
+        repeated: AsyncResult | None = None
 
         def prepare(call: str) -> PreparedResult | None:
-            nonlocal repeat, copy
             if parent or (repeat := repeats.get(call)) is None:
                 return None
             copy = repeat.payload.copy_for(id, writer.now())
-            return PreparedResult(repeat.entry, writer.key(id), copy.data, writer.expiry)
+
+            def meanwhile() -> None:
+                nonlocal repeated
+                repeated = self._finished(id, Outcome.HIT, repeat.meta(copy))
+
+            return PreparedResult(repeat.entry, writer.key(id), copy.data, writer.expiry, meanwhile)
 
         follow = partial(self._follow, id=id, publish=publish) if self._may_follow else None
         caller = _Publisher(self._task, options, follow)
         call = call._replace(caller=caller, prepare=prepare, result_id=id if follow else None)
         found = BLOCKING.complete(self.pipeline.call(call, BLOCKING))
+        if repeated:
+            if found.outcome and not found.stored:
+                return repeated
+            repeated.backend = None  # or its end would cancel a subscription to the same id
         if found.key is None or found.outcome is None:
             return caller.parked
-        if repeat and copy and not found.stored:
-            return self._finished(id, Outcome.HIT, repeat.meta(copy))
         repeats.forget(found.key.call)
         try:
             if found.error is None:  # only a worker fails a call as Celery does

@@ -69,7 +69,8 @@ class BlockingDriver:
         return function()
 
     async def send(self, store: Store, request: Request, undo: Callable[[Any], None]) -> Any:
-        return store.run(request.script, request.namespace, request.args, *request.blobs)
+        script, namespace, args, blobs, then = request
+        return store.run(script, namespace, args, *blobs, then=then)
 
     async def wait(self, store: Store, flight: Flight, timeout: float) -> None:
         is_over = threading.Event()
@@ -121,7 +122,7 @@ class AsyncioDriver:
         def if_cancelled(reply: list[Any]) -> None:
             self._urgent_threads.submit(undo, reply[1:])
 
-        script, namespace, args, blobs = request
+        script, namespace, args, blobs, _ = request
         args = store.completed(namespace, args)
         reply = await store.server.arun(
             script, namespace.prefix, args, *blobs, if_cancelled=if_cancelled

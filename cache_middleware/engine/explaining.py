@@ -65,7 +65,7 @@ def _explain_key(pipeline: Pipeline, call: Call, admitted: Admitted) -> Explanat
     entry, followers, other_variants = inspect_call(pipeline.host.store, key)
     if call.mode == "refresh":
         return Explanation(Outcome.MISS, "it is inside `with refresh()`", key.call)
-    if pipeline.is_shadow:
+    if pipeline.plan.is_shadow:
         return _explain_meaning(pipeline, admitted, "in shadow mode the body always runs")
     if entry and entry.kind == "private":
         return _explain_single(pipeline, call, Source.of(pipeline.host.store, key, entry.serial))
@@ -110,7 +110,7 @@ def _explain_meaning(pipeline: Pipeline, admitted: Admitted, why_not_exact: str)
         return Explanation(Outcome.MISS, f"{why_not_exact}, and {decision}", key.call)
     if not decision.is_served:
         outcome, lead = Outcome.MISS, f"{why_not_exact}, and the nearest stored text is refused"
-    elif pipeline.is_shadow:
+    elif pipeline.plan.is_shadow:
         outcome, lead = Outcome.MISS, f"{why_not_exact}, but a stored text matches"
     else:
         outcome, lead = Outcome.SEMANTIC_HIT, "a stored text matches"

@@ -52,7 +52,7 @@ class Leader:
                 with pauses.time_limit.get():
                     if match := await driver.work(self._match):
                         return match
-            if self._lease.wants_sample and self._plan.policy.ttl:
+            if self._lease.wants_sample and self._plan.policy.ttl and not self._plan.is_shadow:
                 with pauses.time_limit.get():
                     await driver.work(sample, self._host.store, self._plan, self._admitted)
             started = time.perf_counter()

@@ -48,7 +48,6 @@ class Pipeline:
 
     def __init__(self, plan: Plan, host: PipelineHost) -> None:
         self.plan, self.host = plan, host
-        self.is_shadow = isinstance(plan.policy, Semantic) and plan.policy.shadow
         self._semantic: SemanticLayer | None = None
 
     @property
@@ -147,7 +146,7 @@ class Pipeline:
         if obstacle := self.obstacle(view):
             return obstacle
         key, ticket, deadline = admitted.key, caller.ticket, None
-        if self.is_shadow:  # under a variant of its own, it meets no entry and no flight
+        if self.plan.is_shadow:  # under a variant of its own, it meets no entry and no flight
             key = key._replace(variant=f"{key.variant}.{new_token()}")
         # A worker's hit costs Redis a message and a result anyway, so it is counted at once.
         hits = None if call.mode or ticket or caller.place == "worker" else store.hits

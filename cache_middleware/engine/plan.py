@@ -47,6 +47,7 @@ class Plan:
         if not isinstance(policy, SingleFlight):
             self.refuse(f"cache= takes SingleFlight(), Exact() or Semantic(...), not {policy!r}")
         self.policy = policy
+        self.is_shadow = isinstance(policy, Semantic) and policy.shadow
         self.parameters = Parameters(signature_of(function), policy.ignore, policy.sort_keys)
         self.task_tag = tag_id("task", task)
         self.unsafe_decorators = [] if policy.skip_decorators else unknown_decorators(function)

@@ -6,6 +6,7 @@ import json
 from typing import Any, TypedDict, Unpack
 
 from cache_middleware.core import checks
+from cache_middleware.core.classes import packages_of
 from cache_middleware.core.errors import CacheError, ConfigurationError, is_interruption, warn_once
 from cache_middleware.core.replies import is_cut_off
 from cache_middleware.prompt import PromptCache
@@ -59,7 +60,7 @@ class Judge:
         request: dict[str, Any] | None = None,
         prompt_cache: PromptCache | None = None,
     ) -> None:
-        packages = {kind.__module__.partition(".")[0] for kind in type(client).__mro__}
+        packages = {*packages_of(type(client))}
         send = getattr(type(client), "request", None)
         if not (packages & {"openai", "anthropic"} and send) or inspect.iscoroutinefunction(send):
             raise ConfigurationError(

@@ -1,6 +1,6 @@
 """The one step in front of every call, and what a follower can learn of its flight."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import msgpack
@@ -77,6 +77,7 @@ class PreparedResult(NamedTuple):
     redis_key: bytes
     data: bytes
     expiry: tuple[Any, ...]
+    meanwhile: Callable[[], None]  # the caller's own work, done while the server decides
     span: str | None = None  # in a reply: of the run that made the entry
 
 
@@ -114,7 +115,9 @@ class Lookup:
             args["after"] = ticket.after or None
         if prepared:
             args["prepared"] = prepared.entry, prepared.redis_key, prepared.expiry
-        self.request = Request(_LOOK, key.namespace, args, (prepared.data,) if prepared else ())
+            self.request = Request(_LOOK, key.namespace, args, (prepared.data,), prepared.meanwhile)
+        else:
+            self.request = Request(_LOOK, key.namespace, args)
 
     def read(self, reply: Sequence[Any]) -> Found:
         """None is a miss for a caller that may not lead."""

@@ -37,8 +37,8 @@ _THREADS = 8
 _TRIES_DURING_FAILOVER = 8
 _CAN_WATCH_SOCKETS = sys.platform != "win32"  # its event loop has no add_reader
 
-# Chooses keys of the same tenant to read, while the server runs a script.
-KeysToRead = Callable[[], list[str]]
+# Is called while the server runs a script, and may choose keys of the same tenant to read.
+KeysToRead = Callable[[], list[str] | None]
 # The arguments of `Server.run`: script, key, args and blobs.
 ScriptCall = tuple[Script, str | bytes, Mapping[str, Any], *tuple[bytes, ...]]
 
@@ -184,9 +184,6 @@ class Server:
         except _FAILURES as error:
             raise self._failure(error, key) from error
         return pool.status
-
-    def sha_of(self, script: Script, key: str) -> bytes:
-        return script.compiled(self.status(key).facts).sha
 
     def everywhere(self, invalidate: Callable[[], int]) -> int:
         """Run an invalidation so that no process can miss it, and return the sum of its counts.

@@ -76,6 +76,7 @@ class Request(NamedTuple):
     namespace: Namespace
     args: dict[str, Any]
     blobs: tuple[bytes, ...] = ()
+    then: KeysToRead | None = None  # only for one that is sent alone, and blocks
 
 
 def to_ms(seconds: float) -> int:
@@ -150,7 +151,7 @@ class Store:
         replies = self.server.run_many(
             [
                 (script, namespace.prefix, self.completed(namespace, args), *blobs)
-                for script, namespace, args, blobs in requests
+                for script, namespace, args, blobs, _ in requests
             ]
         )
         reports = {

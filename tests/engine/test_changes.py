@@ -5,9 +5,10 @@ from uuid import uuid4
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
-from cache_middleware import Exact, SingleFlight, chat_key, tenant, user
+from cache_middleware import Exact, Semantic, SingleFlight, chat_key, tenant, user
 from cache_middleware.keys.chats import carries_ids
 from tests.encryption.keys import keys_holding
+from tests.semantic.words import WORDS
 
 
 def cached(cache, policy=None):
@@ -106,6 +107,13 @@ def test_a_function_that_has_hit_is_never_sampled(cache, redis_client):
     assert [ask("q"), ask("q"), cache.stats("acme").hits] == [1, 1, 1]
     for number in range(60):
         ask(number)
+    assert keys_holding(redis_client, "changes:") == []
+
+
+def test_shadow_mode_is_not_told_that_it_never_hits(cache, redis_client):
+    ask = cached(cache, Semantic("question", shadow=True, embedder=WORDS))
+    for number in range(25):
+        ask("Where is it?", trace=number)
     assert keys_holding(redis_client, "changes:") == []
 
 

@@ -86,7 +86,8 @@ def test_a_reply_that_is_cut_does_no_harm(start_redis, runs, script, size):
         cache = Cache(proxy.url, lease=600)
         text = cache.cached(Exact(version=1))(lambda label: "x" * size * runs(label))
         text("loads the scripts")
-        was_cut = proxy.cut_reply(cache.store.server.sha_of(script, "cache"))
+        facts = cache.store.server.status("cache").facts
+        was_cut = proxy.cut_reply(script.compiled(facts).sha)
         assert len(text("a")) == len(text("a")) == size
         assert was_cut.is_set()
         assert cache.stats().uncached == 0

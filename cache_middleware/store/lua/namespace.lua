@@ -23,6 +23,7 @@
 --   expiry     zset    serial by expiry
 --   flights    zset    serial by the end of its lease
 --   quota      hash    bytes, entries
+--   warm: see prompt/lua/warm.lua
 --   stats, minutes, recent: see counters.lua;  matches:<kind>: see semantic/lua/quotes.lua
 --
 -- A record describes a flight, and then the entry or outcome that it left. Its serial is about
