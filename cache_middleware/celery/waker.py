@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from celery import bootsteps, signals
 
-from cache_middleware.celery.results import ResultWriter
 from cache_middleware.celery.serving import serve
 from cache_middleware.celery.startup import checked_pipelines
 from cache_middleware.celery.versions import Announcer
@@ -37,7 +36,7 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
         self._cache: TaskCache = worker.app.task_cache
         self._stopped, self._serving = threading.Event(), threading.Lock()
         self._id, self._announced_at = new_token(), 0.0
-        self._parked, self._backend_server = self._cache.parked_calls, self._cache.backend_server
+        self._parked = self._cache.parked_calls
         # Before any task runs, and before the fork, so that every child has the same versions.
         self._pipelines = checked_pipelines(worker.app)
         self._announcer = Announcer(self._cache, self._pipelines)
@@ -95,8 +94,6 @@ class Waker(bootsteps.StartStopStep):  # type: ignore[misc]
     def _serve(self, parked: ParkedCalls, flights: Sequence[tuple[Flight, bool]]) -> None:
         if flights:
             tasks = {flight.key.task for flight, has_plain in flights if has_plain}
-            writers = {
-                name: ResultWriter(self._cache.app.tasks[name], self._backend_server)
-                for name in tasks & {each.plan.task for each in self._pipelines}
-            }
+            cached = tasks & {each.plan.task for each in self._pipelines}
+            writers = {name: self._cache.app.tasks[name].cache_writer for name in cached}
             serve(self._cache.store, parked, flights, writers.get)

@@ -96,6 +96,9 @@ def test_a_caller_on_a_replaced_version_takes_no_shortcut(stage):
 def test_a_warm_shutdown_leaves_the_followers_of_its_last_run_in_their_queue(stage):
     leader = stage.lead(stage.unstored, "x")
     followers = stage.follow(stage.unstored, "x")
+    # Celery 5.4 fails a job whose end reaches its main process in the instant of the signal.
+    inspect = stage.app.control.inspect(timeout=PATIENCE, limit=1)
+    wait_until(lambda: [*map(len, inspect.active().values())] == [1], PATIENCE)
     os.kill(stage.workers[0].pid, signal.SIGTERM)
     wait_until(lambda: "Warm shutdown" in stage.logs(), PATIENCE)
     stage.release()

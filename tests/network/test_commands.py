@@ -71,11 +71,12 @@ def test_only_the_unanswered_part_of_a_batch_is_sent_again(server, proxy):
     assert server.run_many([(COUNT, "a", {}), (COUNT, "b", {})]) == [1, 2]
 
 
-def test_connections_that_the_server_closed_while_idle_are_replaced(server, redis_client):
+def test_connections_that_the_server_closed_while_idle_are_replaced(server, proxy, redis_client):
     in_threads(5, lambda _: server.call("BLPOP", "nothing", 0.1))
     redis_client.client_kill_filter(_type="normal")
     assert server.call("PING") == b"PONG"
     redis_client.client_kill_filter(_type="normal")
+    wait_until(lambda: proxy.connections == 0)
     with server.client() as client:
         assert client.ping()
 
