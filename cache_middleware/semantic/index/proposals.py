@@ -32,13 +32,20 @@ _TABLE_STARTS = 256 * np.arange(CODE_BYTES)[:, None]
 _ONES = np.ones(CODE_BYTES, np.float32)
 
 
-def propose(local: LocalIndex, probe: Probe, floor: float, count: int) -> list[int]:
-    """The `count` rows that seem nearest and their rivals, and the same among equal numbers."""
+def propose(
+    local: LocalIndex, probe: Probe, floor: float, count: int, *, is_thorough: bool
+) -> list[int]:
+    """The `count` rows that seem nearest and their rivals, and the same among equal numbers.
+
+    A crowd around a text with numbers is mostly that text with other numbers, which cannot be
+    served. So only a thorough search sorts it out.
+    """
     if not local.size:
         return []
     ranking = _Ranking(local, probe, floor)
-    distances, radius, limit = ranking.scan(count)
-    rows = ranking.best(_within(distances, limit), count)
+    is_rough = bool(probe.numbers_checksum) and not is_thorough
+    distances, radius, limit = ranking.scan(count, is_rough=is_rough)
+    rows = ranking.best(_within(distances, limit), count, is_rough=is_rough)
     if not probe.numbers_checksum:
         return rows
     marked = local.rows_with(probe.numbers_checksum)
@@ -65,7 +72,7 @@ class _Ranking:
         # A bit weighs by how sure the probe is of it. The weights' sizes add up to 1.
         self._weights: Vector = projection / (np.vdot(projection, self._signs) or 1)
 
-    def scan(self, count: int) -> tuple[Bytes, int, int]:
+    def scan(self, count: int, *, is_rough: bool) -> tuple[Bytes, int, int]:
         """Hamming distances over the most telling bytes, the floor's radius, and a limit to rank.
 
         A bit tells most if near vectors share it and the index's other rows do not. Where too
@@ -82,18 +89,20 @@ class _Ranking:
             local.add_distances(distances, self._probe.code, columns)
             flips += sum([8 - agreements[at] for at in columns]) / 2
             radius = int(flips + _RADIUS_MARGIN * math.sqrt(flips))
-            limit, rows_within = _limit(distances, radius, count)
+            limit, rows_within = _limit(distances, radius, count, is_rough=is_rough)
             if rows_within < _CROWD:
                 break
         return distances, radius, limit
 
-    def best(self, rows: Rows, count: int) -> list[int]:
+    def best(self, rows: Rows, count: int, *, is_rough: bool = False) -> list[int]:
         """The `count` with the highest estimated cosines, and spares that may truly be nearer."""
         if not len(rows):
             return []
         table = self._weights @ _SIGNS_OF_BYTES  # what each value of each byte adds to an estimate
         estimates = _ONES @ table.take(self._local.codes(rows) + _TABLE_STARTS)
-        spares = min(_MOST_SPARES, _SPARE_CHARACTERS // (len(self._probe.text) + 1))
+        spares = (
+            0 if is_rough else min(_MOST_SPARES, _SPARE_CHARACTERS // (len(self._probe.text) + 1))
+        )
         order = estimates.argsort()[-count - max(spares, _FEWEST_SPARES) :]
         rising = estimates.take(order).tolist()
         rivalry = _RIVALRY + _RIVALRY_GROWTH * (1 - rising[-1])
@@ -103,12 +112,12 @@ class _Ranking:
         return best
 
 
-def _limit(distances: Bytes, radius: int, count: int) -> tuple[int, int]:
+def _limit(distances: Bytes, radius: int, count: int, *, is_rough: bool = False) -> tuple[int, int]:
     """The greatest distance that is worth ranking, and about how many rows lie within it."""
     least = int(distances.min())
     sampled = np.bincount(distances[::_SAMPLE_STEP], minlength=radius + 1)[: radius + 1]
     within = list(accumulate(sampled.tolist()))
-    rivals = int(least + _NEAREST_MARGIN * math.sqrt(least + 2))
+    rivals = least if is_rough else int(least + _NEAREST_MARGIN * math.sqrt(least + 2))
     enough = bisect_left(within, count * _RANKED_A_CANDIDATE / _SAMPLE_STEP)
     limit = min(radius, max(rivals, enough))
     return limit, within[limit] * _SAMPLE_STEP

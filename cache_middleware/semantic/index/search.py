@@ -207,7 +207,7 @@ class Index:
         serials: list[int] = []
 
         def proposed_keys() -> list[str]:
-            rows[:] = propose(local, probe, floor, count)
+            rows[:] = propose(local, probe, floor, count, is_thorough=self._ignore_breaker)
             serials[:] = local.serials(rows)
             return partition.entry_keys(serials)
 
