@@ -137,11 +137,17 @@ class ResultWriter:
         """Store the results of canvas steps, which others may await. Returns what a reader gets."""
         assert self.server  # canvases are answered only with the stock Redis backend
         payloads = [self._encode(answer, request) for answer, request in steps]
-        metas = [self._task.backend.decode_result(payload.data) for payload in payloads]
+        metas: list[dict[str, Any]] = []
+
+        def decode() -> None:
+            metas.extend(self._task.backend.decode_result(payload.data) for payload in payloads)
+
         if sum(len(payload.data) for payload in payloads) <= _LARGEST_FOR_LUA:
             results = [(payload.data, False, [payload.id]) for payload in payloads]
-            self.server.run(_ANSWER, self._key_prefix, {"results": results, "expiry": self.expiry})
+            args = {"results": results, "expiry": self.expiry}
+            self.server.run(_ANSWER, self._key_prefix, args, then=decode)
         else:
+            decode()
             for payload in payloads:
                 self._task.backend.set(self.key(payload.id), payload.data)
         return metas
