@@ -9,7 +9,7 @@ app = make_app()
 cache = TaskCache(app)
 
 
-@app.task(name="greet", cache=Exact())
+@app.task(name="greet", cache=Exact(cache_if=lambda text: "Nobody" not in text))
 def greet(name, greeting="Hello"):
     record_run("begin")
     time.sleep(0.02)

@@ -21,6 +21,7 @@ LINES = [
     "[7]",
     '["zoë"]',
     *(f'["guest {number}"]' for number in range(10)),
+    '["nobody"]',
 ]
 
 
@@ -32,7 +33,8 @@ def test_a_file_is_warmed_and_its_bad_lines_are_named(deployment, tmp_path):
     report = json.loads(done.stdout)
     assert (done.returncode, report["outcomes"]) == (1, {"miss": 13, "hit": 1})
     problems = {each["line"]: each["problem"] for each in report["failed"]}
-    assert list(problems) == [4, 6, 7]
+    assert list(problems) == [4, 6, 7, 19]
+    assert "not kept" in problems[19]
     assert ("not JSON" in problems[4], "AttributeError" in problems[7]) == (True, True)
     assert max(accumulate(1 if run.label == "begin" else -1 for run in deployment.runs())) <= 2
 
@@ -42,7 +44,7 @@ def test_a_file_is_warmed_and_its_bad_lines_are_named(deployment, tmp_path):
     with tenant("globex"), user("eve"):
         assert greet.explain("eve").outcome == "hit"
     printed = subprocess.run(command, capture_output=True, text=True).stdout
-    assert printed.splitlines()[-1] == "Warmed 14 calls, of which 0 had to run. 3 failed."
+    assert printed.splitlines()[-1] == "Warmed 14 calls, of which 0 had to run. 4 failed."
 
 
 def test_lines_that_cannot_be_read_lose_no_other(monkeypatch):

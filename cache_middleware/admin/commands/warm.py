@@ -109,6 +109,11 @@ class _Warmer:
             except Exception as error:
                 return f"{type(error).__name__}: {error}"
             outcome = await ASYNCIO.work(self._cache.outcome, result)
+            # What `vary` reads may be another here than in the worker.
+            if outcome is Outcome.MISS and self._plan.policy.vary is None:
+                next_call = await task.aexplain(*line.args, **line.kwargs)
+                if next_call.outcome is Outcome.MISS:
+                    return "it ran, but its result was not kept, as when `cache_if` refuses it"
         if outcome is Outcome.UNCACHED:
             return "it ran uncached; `celery cache stats` says why"
         self.outcomes[outcome or Outcome.MISS] += 1
