@@ -10,6 +10,7 @@ import pytest
 
 from cache_middleware import bypass, session, tenant
 from tests.prompt.shapes import LONG_TEXT
+from worker.local import wait_until
 from worker.provider import StandInProvider
 
 
@@ -35,6 +36,7 @@ def test_the_agent_reuses_tool_results_and_its_sessions_prefix(deployment, provi
     assert "The lighthouse is red." in answers[0].request["messages"][-1]["content"]
     assert [call.bill.read > 5000 for call in answers] == [False, True, False]
     assert len({call.request["prompt_cache_key"] for call in provider.calls}) == 2
+    wait_until(lambda: deployment.tasks.cache.stats("acme").hits >= 4)  # they are counted behind
     stats = deployment.tasks.cache.stats("acme")
     assert (stats.misses, stats.hits) == (2, 4)
     [usage] = deployment.tasks.cache.usage("acme")

@@ -1,7 +1,6 @@
 """One call writes a cold prefix; the others wait for it, briefly, and read it."""
 
 import asyncio
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +9,7 @@ import pytest
 from celery import Celery
 
 from cache_middleware import PromptCache, TaskCache, tenant
+from cache_middleware.store.exchange import Exchange
 from tests.prompt import shapes
 from tests.prompt.sdks import WAYS, anthropic_client
 from tests.prompt.shapes import LONG_TEXT, anthropic_request
@@ -78,26 +78,23 @@ def test_coroutines_wait_without_blocking_their_leader(provider, in_task):
     assert (len(provider.calls), cold_calls(provider)) == (20, 1)
 
 
-def test_an_async_client_never_calls_redis_from_its_event_loop(cache, provider, in_task):
-    threads = set()
+def test_an_async_client_never_calls_redis_from_its_event_loop(
+    cache, provider, in_task, monkeypatch
+):
+    threads, send = set(), Exchange.send
 
-    def note_redis_calls(frame, event, argument):
-        if event == "call" and frame.f_code.co_name == "send_packed_command":
-            threads.add(threading.current_thread())
+    def noted_send(*arguments):
+        threads.add(threading.current_thread())
+        return send(*arguments)
 
     async def ask():
-        sys.setprofile(note_redis_calls)
-        threading.setprofile(note_redis_calls)
-        try:
+        with monkeypatch.context() as patch:
+            patch.setattr(Exchange, "send", noted_send)
             for way in ("anthropic-async-helper", "chat-async", "chat-async-stream"):
                 client = PATIENT.wrap(WAYS[way].client(provider.url))
                 await WAYS[way].call(client, WAYS[way].request(LONG_TEXT, "hello", provider.url))
             PATIENT.record({"usage": {"input_tokens": 1}}, model="own")
-        finally:
-            sys.setprofile(None)
-            threading.setprofile(None)
 
-    cache.usage()  # connects
     in_task(asyncio.run, ask())
     assert threads
     assert threading.current_thread() not in threads
