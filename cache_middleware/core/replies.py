@@ -42,7 +42,7 @@ def is_cut_off(value: Any) -> bool:
         # Records are the commonest level, and can be passed as a whole.
         are_dicts = _ONLY_DICT.issuperset(map(type, level))
         if are_dicts and _TELLING_FIELDS.isdisjoint(chain.from_iterable(level)):
-            contents, level = list(map(dict.values, level)), []
+            contents, level = [chain.from_iterable(map(dict.values, level))], []
         for part in level:
             if isinstance(part, list | tuple):
                 contents.append(part)

@@ -75,8 +75,8 @@ async def show_stalls(cache, rounds=3):
     fresh = (f"fresh {number}" for number in itertools.count())
     ours = cache.cached(Exact(ttl=TTL))(answer)
 
-    @cache.cached(Exact(ttl=TTL, version="1"))
-    async def table(key):
+    @cache.cached(Exact(ttl=TTL, version="1", ignore=["rows"]))
+    async def table(key, rows):
         return rows
 
     cases = {
@@ -85,10 +85,10 @@ async def show_stalls(cache, rounds=3):
         f"{CROWD:,} misses": lambda: crowd(ours, itertools.islice(fresh, CROWD), 0.1),
         f"{CROWD:,} equal calls": lambda: crowd(ours, [next(fresh)] * CROWD, 0.5),
         "10 MB argument": lambda: ours(rows),
-        "10 MB miss": lambda: table(next(fresh)),
-        "10 MB hit": lambda: table("hot"),
+        "10 MB miss": lambda: table(next(fresh), rows),
+        "10 MB hit": lambda: table("hot", rows),
     }
-    await table("hot")
+    await table("hot", rows)
     print(f"\nThe loop's longest stall: the median and the worst of {rounds} rounds")
     for name, case in cases.items():
         stalls = [(await longest_stall(case(), time.perf_counter))[1] for _ in range(rounds)]
