@@ -58,7 +58,9 @@ class Leader:
             started = time.perf_counter()
             output = Output(self._plan.task, self._host, self._call, (self._admitted, self._lease))
             run = Run(self._plan.task, self._host, is_cached=True, output=output)
-            with output, context.leading(self._lease.serial), run:
+            # A serial is unique only within its namespace.
+            flight = self._lease.key.namespace.prefix + self._lease.serial
+            with output, context.leading(flight), run:
                 value, error = await driver.run(self._run_body)
                 if self._call.caller.retry_delay(error) is not None:
                     output.let_go()

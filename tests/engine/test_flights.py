@@ -29,6 +29,23 @@ def test_followers_of_a_run_with_nothing_to_share_run_side_by_side(
     assert [call.result() for call in calls] == ["done"] * 6
 
 
+def test_a_flight_of_another_namespace_with_the_same_serial_is_no_ancestor(
+    cache, redis_client, runs, start, await_followers
+):
+    inner = cache.cached(Exact(version=1, scope="global"))(lambda name: runs(name))
+    outer = cache.cached(Exact(version=1))(lambda name: inner(name))
+    outer("first")
+    for catalog in redis_client.keys("*:book"):
+        redis_client.hset(catalog, "last", 4 * 10**15)
+    runs.gate.clear()
+    leader = start(inner, "x")
+    runs.await_count(2)
+    reader = start(outer, "x")
+    await_followers(1)
+    runs.gate.set()
+    assert (leader.result(), reader.result()) == (1, 1)
+
+
 def test_a_follower_waits_for_two_leaders_at_most(cache, runs, start, await_followers):
     count = cache.cached(Exact(version=1))(lambda: runs())
     runs.gate.clear()

@@ -75,8 +75,8 @@ if args.counts_misses then count('miss', 1) end
 local is_own_retry = flight and args.id and flight.leader == args.id and args.attempt > flight.attempt
 if flight and not is_own_retry then
   local is_own_run = false
-  for _, serial in ipairs(args.ancestors or {}) do
-    is_own_run = is_own_run or serial == flight.serial or serial == flight.batch
+  for _, name in ipairs(args.ancestors or {}) do  -- messages of 0.1.0 hold bare serials
+    is_own_run = is_own_run or name == namespace .. flight.serial or name == flight.batch or name == flight.serial
   end
   local is_followed = args.waited == flight.serial
   local is_behind = args.refresh and not is_new_enough(flight)
