@@ -11,6 +11,7 @@ from selenium.webdriver import ActionChains
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import WebDriverWait
 
+from cache_middleware.store.store import flush_all_hits
 from tests.operations.flower import USER
 
 FLAGS = [
@@ -51,6 +52,7 @@ class Page:
         self._root = url.replace("//", f"//{':'.join(user)}@") if user else url
 
     def open(self, path="/cache"):
+        flush_all_hits()  # or the page may lack the test's latest
         self.browser.get(self._root + path)
 
     def until(self, condition):

@@ -143,6 +143,7 @@ def test_an_outage_is_shown_after_a_dialog_was_closed_by_keyboard(deployment, ta
     with outage(deployment):
         page.shows("#cache-problem", "The cache cannot be shown")
     page.until(lambda: read_thrice(tasks, "acme") and tasks.cache.stats("acme").hits)
+    page.shows("#cache-tasks", "read")
 
 
 def test_focus_scrolling_and_typed_text_outlast_actions_and_refreshes(tasks, page):
