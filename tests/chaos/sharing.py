@@ -128,5 +128,10 @@ class Sharing:
         if call := self._calls.get(run.call):
             return call.made
         waits = self._waits[self._lineage.key(run)] if run.is_queued and run.call else ()
-        made = (each.made for each in waits if run.began < (each.answered or NEVER))
+        made = (each.made for each in waits if run.began < self._waited_until(each))
         return min(run.entered, min(made, default=NEVER))
+
+    def _waited_until(self, call):
+        """The message of a call that was cancelled goes on waiting."""
+        is_cancelled = call.state == "CANCELLED"
+        return (call.answered or NEVER) + is_cancelled * self._lineage.history.max_wait
