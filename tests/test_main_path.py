@@ -117,10 +117,11 @@ def test_a_repeated_hit_takes_one_round_trip(celery_setup, way):
     sent = [
         each["command"] for each in commands if each["client_type"] != "lua" and each["db"] == 1
     ]
-    # Switches, versions, the server's status and the counts of hits go by the clock.
-    sent = [each for each in sent if not re.search("{fleet}|{apps}|^INFO|newest", each)]
+    # The fleet's keys and the counts of hits go by the clock, and so may open a connection.
+    sent = [each for each in sent if re.search(r"\{[0-9a-f]{32}\}|celery-task-meta", each)]
+    sent = [each for each in sent if "newest" not in each]
     # A direct hit sends its script and four plain reads together: see tests/engine/test_hits.py.
-    assert len(sent) == 20 * (5 if way == "direct" else 1), [each[:90] for each in sent]
+    assert len(sent) == 20 * (5 if way == "direct" else 1)
 
 
 @pytest.mark.parametrize("size", [10, 300_000])
