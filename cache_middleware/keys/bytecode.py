@@ -17,6 +17,7 @@ _NOP, _CACHE, _EXTENDED_ARG, _IMPORT_NAME, _STORE_NAME, _LOAD_CONST = (
     dis.opmap[name]
     for name in ("NOP", "CACHE", "EXTENDED_ARG", "IMPORT_NAME", "STORE_NAME", "LOAD_CONST")
 )
+_RETURN_CONST = dis.opmap.get("RETURN_CONST")  # in Python 3.12 and 3.13
 _LOAD_SMALL_INT = dis.opmap.get("LOAD_SMALL_INT")  # since Python 3.14
 _BACKWARD = {op for op in dis.hasjrel if re.search("BACKWARD|END_ASYNC", dis.opname[op])}
 _ALWAYS_JUMP = {dis.opmap["JUMP_FORWARD"], dis.opmap["JUMP_BACKWARD"]}
@@ -34,7 +35,7 @@ _WIDTHS = bytes(0 if op == _NOP else 2 if op in _PAIRS else 1 for op in range(25
 _BY_LAYOUT = bytes(op == _NOP or op in _JUMP_NAMES or op in _PAIRS for op in range(256))
 _MAY_DIFFER = bytes(_BY_LAYOUT[op] or _PLAIN[op] != op for op in range(256))
 _IMPORTS = bytes(op == _IMPORT_NAME for op in range(256))
-_LOADS = bytes(op in (_LOAD_CONST, _LOAD_SMALL_INT) for op in range(256))
+_LOADS = bytes(op in (_LOAD_CONST, _RETURN_CONST, _LOAD_SMALL_INT) for op in range(256))
 _IMPORT_FLAG_BITS = 2 if sys.version_info >= (3, 15) else 0
 _CLASS_LINE = "__firstlineno__"  # since Python 3.13, the body of a class stores its line
 _WITHOUT_REFERENCES = 2  # later formats of marshal depend on which objects are shared
@@ -167,7 +168,7 @@ def _argument(words: bytes, at: int) -> tuple[int, int]:
 
 def _loaded(words: bytes, at: int, constants: Any) -> Any:
     argument, _ = _argument(words, at)
-    if words[2 * at] == _LOAD_CONST:
+    if words[2 * at] in (_LOAD_CONST, _RETURN_CONST):
         return constants[argument]
     return argument if words[2 * at] == _LOAD_SMALL_INT else None
 
