@@ -7,82 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.chaos import checker, report
-from tests.chaos.history import Call, Delivery, Fault, Herd, History, Invalidation, Policy, Run
-
-POLICIES = {
-    **dict.fromkeys(["slow", "quick", "stuck", "summary", "report"], Policy(15)),
-    "missing": Policy(15, error_ttl=3),
-    "news": Policy(2, stale_while_refresh=10),
-    "rate": Policy(2, stale_if_error=10),
-    "handbook": Policy(15, "tenant"),
-    "public": Policy(15, "global"),
-}
-ACME = {"tenant": "acme", "user": None, "task": "slow", "doc": 1}
-
-
-def add_run(history, id, began, task="slow", *, reads=(), seconds=1, **fields):
-    """It ends after a second, and the cache has done with it a tenth later."""
-    policy, ended = POLICIES[task], seconds and began + seconds
-    lifetime = policy.error_ttl if fields.get("error") else policy.ttl
-    fields = ACME | {"task": task, "tags": [] if reads else ["doc"], "lifetime": lifetime} | fields
-    times = {"entered": began - 0.1, "began": began, "ended": ended, "left": ended and ended + 0.1}
-    history.runs.append(Run(id, **times | fields))
-    for inner in reads:
-        add_call(history, began + 0.01, inner, way="nested", reader=id)
-    return history.runs[-1]
-
-
-def add_call(history, made, got, **fields):
-    """By default it is a call of the run's own key, and ends as the run did."""
-    [run] = [run for run in history.runs if run.id == got]
-    fields = {name: getattr(run, name) for name in ACME} | {"way": "delay"} | fields
-    ending = {"state": "FAILURE" if run.error else "SUCCESS", "error": run.error, "got": got}
-    ending["answered"] = max(made + 0.01, run.left or 0)
-    history.calls.append(Call(**{"id": f"at {made}", "made": made} | ending | fields))
-    return history.calls[-1]
-
-
-def invalidate(history, sent, tenant="acme", **scope):
-    history.invalidations.append(Invalidation(tenant, sent, sent + 0.2, **scope))
-
-
-def found(history):
-    return {name: len(findings) for name, findings in checker.check(history).items() if findings}
-
-
-@pytest.fixture
-def empty():
-    return History(lease=2, max_wait=5, policies=POLICIES)
-
-
-@pytest.fixture
-def history(empty):
-    """A run, an invalidation at 10, a second run, and a third when that has expired."""
-    history = empty
-    history.keys = {"app:v1:{ab}:stats": 900, "app:v1:{fleet}:sweep": 900}
-    for id, began in [("first", 1), ("second", 11), ("third", 28)]:
-        add_run(history, id, began)
-        add_call(history, began - 0.5, id)
-    add_run(history, "other tenant's", 1, tenant="globex")
-    add_run(history, "other user's", 1, user="ann")
-    add_run(history, "other doc's", 1, doc=2, tags=[])
-    add_run(history, "other task's", 1, "quick", tags=[])
-    add_run(history, "failed", 1, "missing", error="LookupError", tags=[])
-    invalidate(history, 10, task="slow", doc=1)
-    add_call(history, 10.1, "first")  # made before the invalidation returned
-    add_call(history, 12, "other tenant's")
-    add_call(history, 0.5, "failed")
-    return history
-
-
-@pytest.fixture
-def nested(empty):
-    """A report, made from a summary, made from a plain call."""
-    add_run(empty, "inner", 1)
-    add_run(empty, "middle", 3, "summary", reads=["inner"], tags=["topic"])
-    add_run(empty, "outer", 5, "report", reads=["middle"])
-    add_call(empty, 9, "outer")
-    return empty
+from tests.chaos.history import Delivery, Fault, Herd, History
+from tests.chaos.planting import ACME, add_call, add_run, found, invalidate
 
 
 def test_right_histories_have_no_findings(history):
@@ -304,16 +230,6 @@ def test_a_lifetime_may_begin_when_a_frozen_server_goes_on(empty):
     assert found(empty) == {"expired": 1}
 
 
-@pytest.fixture
-def stale_answer(empty):
-    """An entry that is stale from 4 to 14, and has answered a call at 5."""
-    add_run(empty, "old", 1, "news")
-    add_call(empty, 5, "old")
-    add_run(empty, "renewal", 5.1, "news", error="LookupError")
-    assert found(empty) == {}
-    return empty
-
-
 def test_a_stale_answer_past_its_window_is_found(stale_answer):
     add_call(stale_answer, 14.2, "old")
 
@@ -326,93 +242,6 @@ def test_a_stale_answer_after_an_invalidation_is_found(stale_answer, scope):
     add_call(stale_answer, 8, "old")
 
     assert found(stale_answer) == {"stale": 1}
-
-
-def test_a_second_renewal_is_found(stale_answer):
-    add_run(stale_answer, "second renewal", 5.5, "news")
-
-    assert found(stale_answer) == {"repeated_runs": 1}
-
-
-def test_a_missing_renewal_is_found(stale_answer):
-    del stale_answer.runs[1]
-
-    assert found(stale_answer) == {"unrenewed": 1}
-
-
-def test_a_renewal_that_was_lost_with_its_caller_is_due_again_after_a_second(stale_answer):
-    del stale_answer.runs[1]
-    vars(add_call(stale_answer, 4.9, "old", way="async")).update(state="CANCELLED", got=None)
-    assert found(stale_answer) == {}
-
-    add_call(stale_answer, 6.5, "old")
-    assert found(stale_answer) == {"unrenewed": 1}
-
-
-def test_a_call_that_waited_beside_a_stale_value_is_found(stale_answer):
-    add_run(stale_answer, "waited for", 8, "news", call="at 7.9")
-    add_call(stale_answer, 7.9, "waited for")
-
-    assert found(stale_answer) == {"stale_unused": 1}
-
-
-@pytest.mark.parametrize(
-    ("made", "got", "findings"),
-    [
-        (6, "old", {}),
-        (6, "failed", {"stale_unused": 1}),
-        (14.2, "old", {"expired": 1}),
-        (14.2, "failed", {}),
-    ],
-)
-def test_a_failed_run_is_answered_with_the_old_value_within_its_window(empty, made, got, findings):
-    add_run(empty, "old", 1, "rate")
-    add_run(empty, "failed", made + 0.1, "rate", error="LookupError")
-    add_call(empty, made, got, answered=made + 1.2)
-
-    assert found(empty) == findings
-
-
-def test_a_run_beside_a_remembered_error_is_found(history):
-    add_run(history, "needless", 4, "missing")
-
-    assert found(history) == {"repeated_runs": 1}
-
-
-@pytest.mark.parametrize("began", [28.5, 40], ids=["beside the leader", "within the lifetime"])
-def test_a_needless_run_is_found_only_where_no_fault_excuses_it(history, began):
-    add_run(history, "needless", began)
-    assert found(history) == {"repeated_runs": 1}
-
-    history.faults.append(Fault("flush_cache", 28.2))
-    assert found(history) == {}
-
-
-def test_a_nested_call_runs_again_only_once_a_source_has_gone(nested):
-    again = add_run(nested, "again", 12, "report", reads=["middle"])
-    assert found(nested) == {"repeated_runs": 1}
-
-    again.began = again.entered = 17
-    assert found(nested) == {}
-
-
-@pytest.mark.parametrize(("began", "findings"), [(10, {}), (20, {"repeated_runs": 1})])
-def test_users_share_no_run_for_a_lifetime_after_one_has_read_private_data(empty, began, findings):
-    add_run(empty, "private", 1, user="ann")
-    add_run(empty, "made from it", 3, "handbook", reads=["private"], user="ann")
-    for id, later in [("bob", 0), ("eve", 2)]:
-        add_run(empty, id, began + later, "handbook", user=id)
-
-    assert found(empty) == findings
-
-
-@pytest.mark.parametrize(("error", "findings"), [("CancelledError", 0), ("RateLimitError", 2)])
-def test_followers_run_side_by_side_only_if_their_leader_left_nothing(empty, error, findings):
-    add_run(empty, "leader", 1, error=error)
-    for follower in "abc":
-        add_run(empty, follower, 2.2, entered=1.5)
-
-    assert found(empty).get("repeated_runs", 0) == findings
 
 
 @pytest.mark.parametrize(
