@@ -1,0 +1,1 @@
+"""Learning through Redis, on cached functions."""
