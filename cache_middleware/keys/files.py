@@ -3,11 +3,13 @@
 # Unlike Path's, the tests of os.path never raise, and a literal may be any text.
 # ruff: noqa: PTH112
 
+import fnmatch
 import os
 import re
 import time
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Container, Iterator
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from hashlib import sha256
 from itertools import islice
@@ -43,9 +45,10 @@ class Files:
 
     def __init__(self) -> None:
         self._listings: dict[Path, frozenset[str]] = {}
+        self._data_files: dict[Path, list[str]] = {}
         self._digests: dict[Path, bytes] = {}
         self._new_links: dict[Path, bool] = {}
-        self._variables: dict[Path, set[str]] = {}
+        self._variables: defaultdict[Path, set[str]] = defaultdict(set)
 
     def listing(self, folder: Path) -> frozenset[str]:
         if folder not in self._listings:
@@ -59,23 +62,23 @@ class Files:
                 yield folder / name
                 yield from filter(os.path.isfile, self.named(folder / name, segments - {name}))
 
+    def matching(self, folder: Path, pattern: str) -> list[Path]:
+        """The files in it that fit, but for code, logs and the like."""
+        if folder not in self._data_files:
+            entries = filter(os.path.isfile, _data(folder))
+            self._data_files[folder] = [entry.name for entry in entries]
+        return [folder / name for name in fnmatch.filter(self._data_files[folder], pattern)]
+
     def digest(self, path: Path) -> bytes:
-        """Of a file or of the text files in a folder, with its name. Empty if it does not count."""
+        """Of a file, a folder's text files or a pattern's matches. Empty if it does not count."""
         if path not in self._digests:
-            if _OF_THE_HOST.match(str(path)) or _WRITTEN_AT_RUN_TIME.search(path.name):
-                content = b""
-            elif os.path.isdir(path):
-                content = b"" if path.name in _RUN_TIME_FOLDERS else self._folder(path)
-            else:
-                content, _ = self._file(path, MAX_FILE_BYTES, only_text=False)
+            content = self._content(path)
             self._digests[path] = content and sha256(os.fsencode(path.name) + content).digest()
         return self._digests[path]
 
     def variables(self, places: Container[Path]) -> set[str]:
-        """Those that the text files read so far refer to, at or under these places."""
-        found = self._variables.items()
-        inside = (names for path, names in found if any(p in places for p in (path, *path.parents)))
-        return set().union(*inside)
+        """Those that the text files at these places refer to, once `digest` has read them."""
+        return set().union(*(names for place, names in self._variables.items() if place in places))
 
     def doubt(self, path: Path) -> bytes:
         """Empty, unless this process may hold other content than the file has now."""
@@ -97,18 +100,28 @@ class Files:
             )
         return self._new_links[folder]
 
-    def _folder(self, folder: Path) -> bytes:
-        paths, digests, room = _walk(folder, set()), [], MAX_FOLDER_BYTES
+    def _content(self, place: Path) -> bytes:
+        if _OF_THE_HOST.match(str(place)) or _WRITTEN_AT_RUN_TIME.search(place.name):
+            return b""
+        if os.path.isdir(place):
+            paths = () if place.name in _RUN_TIME_FOLDERS else _walk(place, set())
+            return self._several(place, paths, only_text=True)
+        if "*" in place.name:
+            return self._several(place, self.matching(place.parent, place.name), only_text=False)
+        return self._file(place, place, MAX_FILE_BYTES, only_text=False)[0]
+
+    def _several(self, place: Path, paths: Iterable[Path], only_text: bool) -> bytes:
+        paths, digests, room = iter(paths), [], MAX_FOLDER_BYTES
         for path in islice(paths, MAX_FOLDER_FILES):
-            digest, size = self._file(path, min(room, MAX_FILE_BYTES), only_text=True)
+            digest, size = self._file(place, path, min(room, MAX_FILE_BYTES), only_text)
             if digest:
-                digests.append(os.fsencode(path.relative_to(folder)) + digest)
+                digests.append(os.fsencode(path.relative_to(place.parent)) + digest)
                 room -= size
         if not room or next(paths, None):
-            warn_once(f"{folder} is too large for all of it to be in a version: use vary=.")
+            warn_once(f"{place} is too large for all of it to be in a version: use vary=.")
         return b"".join(digests)
 
-    def _file(self, path: Path, most: int, only_text: bool) -> tuple[bytes, int]:
+    def _file(self, place: Path, path: Path, most: int, only_text: bool) -> tuple[bytes, int]:
         """Its digest, and the number of bytes that went into it."""
         with suppress(OSError, ValueError):
             if path.is_file() and not is_dotenv(path):  # that one is read as variables
@@ -118,7 +131,7 @@ class Files:
                     if is_text or not only_text:
                         content = head + file.read(most - len(head))
                         if is_text and (names := referred_to(content)):
-                            self._variables[path] = names
+                            self._variables[place] |= names
                         rest = b"%d%s" % (path.stat().st_size, self.doubt(path))
                         return sha256(content).digest() + rest, len(content)
         return b"", 0
@@ -132,16 +145,22 @@ def _is_new(status: os.stat_result) -> bool:
 def _walk(folder: Path, seen: set[str]) -> Iterator[Path]:
     """Follows links, as a mounted ConfigMap needs, but enters no folder twice."""
     seen.add(os.path.realpath(folder))
+    for entry in _data(folder):
+        if not os.path.isdir(entry):
+            yield Path(entry)
+        elif os.path.realpath(entry) not in seen:
+            yield from _walk(Path(entry), seen)
+
+
+def _data(folder: Path) -> Iterator[os.DirEntry[str]]:
+    """In order, and without code, hidden files and what programs write."""
     for entry in sorted(_entries(folder), key=lambda entry: entry.name):
         name = entry.name
         if not (name.endswith(_CODE) or name.startswith(".") or _WRITTEN_AT_RUN_TIME.search(name)):
-            if not os.path.isdir(entry):
-                yield Path(entry)
-            elif os.path.realpath(entry) not in seen:
-                yield from _walk(Path(entry), seen)
+            yield entry
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    with suppress(OSError), os.scandir(folder) as entries:
+    with suppress(OSError, ValueError), os.scandir(folder) as entries:
         return list(entries)
     return []

@@ -1,7 +1,7 @@
 """The modules that code can reach by its imports. Nothing is imported to find them."""
 
 # Unlike Path's, the tests of os.path never raise, and a literal may be any text.
-# ruff: noqa: PTH100, PTH110, PTH111, PTH113
+# ruff: noqa: PTH110, PTH113
 
 import importlib.util
 import os
@@ -25,16 +25,16 @@ from cache_middleware.keys.bytecode import Import, Summary
 from cache_middleware.keys.distributions import is_library_folder, releases_of
 from cache_middleware.keys.environment import referred_to
 from cache_middleware.keys.files import Files
+from cache_middleware.keys.paths import LONGEST_PATH as LONGEST_PATH
+from cache_middleware.keys.paths import named_paths
 from cache_middleware.keys.registries import registrants
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _DYNAMIC_IMPORTS = frozenset(
     {"import_module", "__import__", "import_string", "symbol_by_name", "resolve_name"}
 )
-_OPENS_FILES = frozenset({"open", "os", "pathlib", "glob", "jinja2", "BASE_DIR"})
 _DOTTED_NAME = re.compile(r"[A-Za-z_][\w.]*")
 _WORD = re.compile(r"[\w.-]+")
-LONGEST_PATH = 255
 
 
 class Module:
@@ -210,16 +210,8 @@ class Project:
 
     def paths(self, summary: Summary, root: Path, above: Sequence[Path] = ()) -> set[Path]:
         """What literals name: absolutely, or from `above`, the project or the working directory."""
-        texts = [text for text in summary.strings if "/" in text and len(text) < LONGEST_PATH]
-        segments = summary.strings.union(*(text.split("/") for text in texts))
-        found = {_expanded(text) for text in texts if text.startswith(("/", "../", "~/"))}
-        for folder in {*above, *self._bases(root)}:
-            if not is_library_folder(folder):
-                found.update(self.files.named(folder, segments))
-        # In a module that opens nothing, a word is more likely a dict's key than a folder.
-        may_open = texts or not _OPENS_FILES.isdisjoint(summary.names)
-        folders = filter(os.path.isdir, found if may_open else ())
-        return {*filter(os.path.isfile, found), *(each for each in folders if _is_own(each, root))}
+        folders = [each for each in {*above, *self._bases(root)} if not is_library_folder(each)]
+        return named_paths(summary, root, folders, self.files)
 
     def remember(self, module: Module, summary: Summary) -> None:
         if spec := getattr(sys.modules.get(module.name), "__spec__", None):
@@ -289,12 +281,3 @@ def module_name(scope: dict[str, Any]) -> str:
     if name not in ("__main__", "__mp_main__"):
         return name
     return getattr(scope.get("__spec__"), "name", None) or Path(scope.get("__file__") or name).stem
-
-
-def _expanded(text: str) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(text)))
-
-
-def _is_own(path: Path, root: Path) -> bool:
-    """Not a folder that holds the project, nor one such as /tmp or /usr that all programs share."""
-    return not root.is_relative_to(path) and (len(path.parts) > 2 or path.is_relative_to(root))

@@ -3,6 +3,7 @@ from celery import Celery
 
 from cache_middleware import TaskCache, tenant
 from cache_middleware.core import errors
+from tests.support.releases import Releases
 
 
 @pytest.fixture
@@ -37,3 +38,8 @@ def _warnings_are_new():
 @pytest.fixture
 def runs():
     return []
+
+
+@pytest.fixture
+def releases(tmp_path):
+    return Releases(tmp_path)

@@ -1,22 +1,14 @@
 """A deploy that changes what a task would answer changes its version, and no other does."""
 
 import importlib
-import os
-import shutil
 import subprocess
 import sys
 import textwrap
 from functools import partial
-from pathlib import Path
 
-import kombu
 import pytest
 
 from cache_middleware import tenant
-from cache_middleware.keys import files
-from cache_middleware.keys.bytecode import Summary
-from cache_middleware.keys.versions import code_version
-from tests.support.releases import Releases
 
 APP = """
     import os
@@ -126,6 +118,32 @@ CHANGES = {
     "literal path": case("open('texts/a.txt').read()", texts__a_dot_txt="WORD"),
     "joined path": case("(HERE.parent / 'a.md').read_text()", PATHS, a_dot_md="WORD"),
     "literal folder": case("next(Path('texts').iterdir()).read_text()", PATHS, texts__a="WORD"),
+    "suffix": case(
+        "read()",
+        "from reader import read",
+        reader_dot_py=f"{PATHS}\nread = Path(__file__).with_suffix('.txt').read_text",
+        reader_dot_txt="WORD",
+    ),
+    "Path.glob": case("next(HERE.parent.glob('*.md')).read_text()", PATHS, a_dot_md="WORD"),
+    "glob.glob": case(
+        "open(*glob.glob('prompts_*.yaml')).read()", "import glob", prompts_a_dot_yaml="WORD"
+    ),
+    "name in an f-string": case(
+        "open(f'prompt_{STYLE}.txt').read()", "STYLE = 'a'", prompt_a_dot_txt="WORD"
+    ),
+    "filtered listing": case(
+        "open(*reader.NAMES).read()",
+        "import reader",
+        reader_dot_py="import os\n"
+        "NAMES = [n for n in os.listdir(os.path.dirname(__file__)) if n.endswith('.md')]",
+        a_dot_md="WORD",
+    ),
+    "variable in a matched file": case(
+        "os.path.expandvars(next(HERE.parent.glob('*.yaml')).read_text())",
+        f"import os\n{PATHS}",
+        {"LLM": "WORD"},
+        a_dot_yaml="$LLM",
+    ),
     "binary file": case("(HERE / 'm.bin').read_text()[1:]", PATHS, proj__m_dot_bin="\0WORD"),
     "path in a variable": case(
         "open(os.environ['PROMPT']).read()", "import os", {"PROMPT": "{folder}/p"}, p="WORD"
@@ -178,11 +196,6 @@ CHANGES = {
         t__a_dot_txt="WORD",
     ),
 }
-
-
-@pytest.fixture
-def releases(tmp_path):
-    return Releases(tmp_path)
 
 
 def worded(texts, word):
@@ -266,120 +279,6 @@ def test_a_variable_changes_the_version_but_not_its_code(releases, name):
     assert [each for each in old.settings if old.settings[each] != new.settings[each]] == [name]
 
 
-@BY_LINES
-def test_a_formatter_keeps_the_digests_of_a_real_package(tmp_path):
-    digests = []
-    for width in ("60", "120"):
-        folder = shutil.copytree(Path(kombu.__file__).parent / "utils", tmp_path / width)
-        ruff = [sys.executable, "-m", "ruff", "format", "--isolated", "--no-cache"]
-        subprocess.run([*ruff, "--line-length", width, folder], check=True)
-        sources = [path.read_text() for path in sorted(folder.glob("*.py"))]
-        digests.append([Summary(compile(each, "", "exec")).digest for each in sources])
-    assert digests[0] == digests[1]
-    assert len({*digests[0]}) > 10
-
-
-@pytest.mark.parametrize(
-    ("one", "other"),
-    [
-        ("if a:\n  b()\nc()", "if a:\n  b()\n  c()"),
-        ("if a: b()", "if not a: b()"),
-        ("for a in b:\n  if c: continue\n  d()", "for a in b:\n  if c: break\n  d()"),
-        ("try:\n  a()\n  b()\nexcept E: c()", "try:\n  a()\nexcept E: c()\nelse:\n  b()"),
-        ("a = 1", "a = 1.0"),
-        ("a = 1", "a = True"),
-        ("a in {1, 2}", "a in {1, 3}"),
-        ("def f(a, b): return a - b", "def f(a, b): return b - a"),
-        ("def f(a, b): ...", "def f(a, *, b): ..."),
-        ("class A:\n  x = 1", "class A:\n  x = 2"),
-        ("while True: pass", "while a: pass"),
-    ],
-)
-def test_code_that_differs_slightly_has_another_digest(one, other):
-    assert Summary(compile(one, "", "exec")).digest != Summary(compile(other, "", "exec")).digest
-
-
-def installed(name, version, *modules, extra=()):
-    """The files that pip would write, given modules as pairs of path and text."""
-    info = f"site-packages/{name}-{version}.dist-info"
-    record = "".join(f"{path},sha256={text.encode().hex()},1\n" for path, text in modules)
-    return {f"site-packages/{path}": text for path, text in modules} | {
-        f"{info}/METADATA": f"Name: {name}\nVersion: {version}\n",
-        f"{info}/RECORD": record,
-        **{f"{info}/{file}": text for file, text in extra},
-    }
-
-
-FROM_FOLDER = [("direct_url.json", '{"url": "file:///lib", "dir_info": {}}')]
-USER = {"proj/tasks.py": "def ask():\n    from space import lib"}
-LIBRARY = USER | installed("lib", 1, ("space/lib.py", ""))
-OWN = ("proj/__init__.py", ""), ("proj/tasks.py", "from . import b\ndef ask(): ...")
-INSTALLS = {
-    "upgraded": lambda n: USER | installed("lib", n, ("space/lib.py", "")),
-    "rebuilt": lambda n: USER | installed("lib", 1, ("space/lib.py", n), extra=FROM_FOLDER),
-    "editable": lambda n: USER | installed("lib", 1, ("pth", "")) | {"src/space/lib.py": f"x={n}"},
-    "own package": lambda n: installed("proj", 1, *OWN, ("proj/b.py", f"x={n}")),
-    "not imported": lambda n: LIBRARY | installed("b", n, ("space/b.py", ""), ("space/b.txt", n)),
-}
-
-
-@pytest.mark.parametrize("kind", INSTALLS)
-def test_an_installed_distribution_counts_if_it_is_imported(releases, kind):
-    path = ["", "src", "site-packages"]
-    old, same, new = (releases.version(INSTALLS[kind](n), path=path) for n in "112")
-    assert old == same
-    assert (old == new) == (kind == "not imported")
-
-
-def edit_then_version(name):
-    function = importlib.import_module("proj.tasks").ask
-    while Path(name).stat().st_ctime <= files._STARTED:  # a file's clock ticks slowly
-        Path(name).write_text("X = 'new'")
-    return code_version([function])
-
-
-def relink_then_version():
-    function = importlib.import_module("proj.tasks").ask
-    while Path("current").lstat().st_ctime <= files._STARTED or os.readlink("current") == "old":  # noqa: PTH115
-        Path("current").unlink()
-        Path("current").symlink_to("new")
-    return code_version([function])
-
-
-@pytest.mark.parametrize("name", ["proj/m.py", "proj/prompt.txt"])
-def test_a_file_edited_under_a_process_does_not_lend_it_the_new_version(releases, name):
-    old = {"proj/tasks.py": "from . import m\ndef ask(): ...", "proj/m.py": "", name: "X = 'old'"}
-    running = releases.run(old, partial(edit_then_version, name))
-    assert running not in (releases.version(old), releases.version(old | {name: "X = 'new'"}))
-
-
-def test_nor_does_a_link_that_is_pointed_at_another_release(releases, monkeypatch):
-    contents = {f"{word}/proj/tasks.py": f"X = '{word}'\ndef ask(): ..." for word in ("old", "new")}
-    write = releases.write
-
-    def write_with_link(contents):
-        (folder := write(contents)).joinpath("current").symlink_to("old")
-        return folder
-
-    monkeypatch.setattr(releases, "write", write_with_link)
-    running = releases.run(contents, relink_then_version, path=["current"])
-    assert running != releases.version(contents, path=["new"])
-
-
-def reload_after_edit():
-    tasks = importlib.import_module("proj.tasks")
-    before = code_version([tasks.ask])
-    Path("proj/m.py").write_text("X = 'longer'")
-    importlib.reload(tasks.m)
-    return before, code_version([tasks.ask])
-
-
-def test_a_reloaded_module_is_read_again(releases):
-    contents = {"proj/tasks.py": "from . import m\ndef ask(): ...", "proj/m.py": "X = 1"}
-    before, after = releases.run(contents, reload_after_edit)
-    assert before != after
-
-
 def test_a_script_has_the_version_that_it_has_as_a_module(releases):
     script = """
         from cache_middleware.keys.versions import code_version
@@ -390,20 +289,6 @@ def test_a_script_has_the_version_that_it_has_as_a_module(releases):
     folder = releases.write({"script.py": script})
     ways = [["script.py"], ["-m", "script"], ["-c", "import script"]]
     assert len({subprocess.check_output([sys.executable, *way], cwd=folder) for way in ways}) == 1
-
-
-def test_past_the_limit_a_file_counts_by_its_start_and_its_size(releases):
-    start = b"a" * files.MAX_FILE_BYTES
-    contents = [start + b"x", start + b"y", start + b"xx", b"b" + start]
-    project = {"proj/tasks.py": "def ask(): ..."}
-    found = [releases.version(project | {"proj/big.txt": each}).digest for each in contents]
-    assert [found.index(each) for each in found] == [0, 0, 2, 3]
-
-
-def test_a_prompt_saved_as_utf16_is_text(releases):
-    project = {"proj/tasks.py": "def ask(): ..."}
-    old, new = (releases.version(project | {"proj/p.txt": w.encode("utf-16")}) for w in "ab")
-    assert old != new
 
 
 def ask_or_invalidate(should_invalidate):

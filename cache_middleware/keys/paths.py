@@ -1,0 +1,60 @@
+"""The files and folders that a module's literals name, whole or in part."""
+
+# Unlike Path's, the tests of os.path never raise, and a literal may be any text.
+# ruff: noqa: PTH100, PTH111, PTH112
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from cache_middleware.keys.bytecode import Summary
+from cache_middleware.keys.files import Files
+
+LONGEST_PATH = 255
+_OPENS_FILES = frozenset(
+    {"open", "os", "pathlib", "glob", "iterdir", "read_text", "read_bytes", "jinja2", "BASE_DIR"}
+)
+# A name that starts or ends with a separator, or that has a wildcard or a placeholder.
+_PARTIAL = re.compile(r"[._-]\S++|[\w.-]*+(?:[*?[{%]\S*+|(?<=[._-]))")
+_GAP = re.compile(r"^(?=[._-])|[*?]+|\[.+?]|\{.*?}|%(\(\w+\))?\d*[sd]|(?<=[._-])$")
+_SPECIFIC = re.compile(r"\.[^\W_]|[^\W_]{2}")  # "*" and "%s_%s" are seldom about files
+
+
+def named_paths(summary: Summary, root: Path, folders: Iterable[Path], files: Files) -> set[Path]:
+    """Absolutely, or from one of `folders`. A path's last part may be a pattern, as `*.md`."""
+    texts = [text for text in summary.strings if "/" in text and len(text) < LONGEST_PATH]
+    segments = summary.strings.union(*(text.split("/") for text in texts))
+    absolute = {_expanded(text) for text in texts if text.startswith(("/", "../", "~/"))}
+    found = absolute.union(*(files.named(folder, segments) for folder in folders))
+    paths = {*filter(os.path.isfile, found)}
+    # In a module that opens nothing, a word is more likely a dict's key than a folder.
+    if texts or not _OPENS_FILES.isdisjoint(summary.names):
+        paths.update(each for each in found if os.path.isdir(each) and _is_own(each, root))
+        for pattern in _patterns(segments):
+            paths.update(each / pattern for each in folders if files.matching(each, pattern))
+        for path in absolute:
+            if not _is_shared(path.parent, root):
+                paths.update(map(path.with_name, _patterns([path.name])))
+    return paths
+
+
+def _patterns(segments: Iterable[str]) -> Iterator[str]:
+    """With a star for whatever the code fills in: f"prompt_{style}.txt" gives two."""
+    for segment in filter(_PARTIAL.fullmatch, segments):
+        pattern = _GAP.sub("*", segment[:LONGEST_PATH])
+        if "*" in pattern and "/" not in pattern and _SPECIFIC.search(pattern):
+            yield pattern
+
+
+def _expanded(text: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(text)))
+
+
+def _is_own(folder: Path, root: Path) -> bool:
+    return not (root.is_relative_to(folder) or _is_shared(folder, root))
+
+
+def _is_shared(folder: Path, root: Path) -> bool:
+    """By all programs, as /tmp and /usr are."""
+    return len(folder.parts) <= 2 and not folder.is_relative_to(root)
