@@ -3,17 +3,18 @@
 # Unlike Path's, the tests of os.path never raise, and a literal may be any text.
 # ruff: noqa: PTH112
 
-import fnmatch
 import os
 import re
 import time
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 from uuid import uuid4
 
 from cache_middleware.core.errors import warn_once
@@ -40,6 +41,12 @@ def is_dotenv(path: Path) -> bool:
     return bool(_DOTENV.fullmatch(path.name))
 
 
+class _Content(NamedTuple):
+    digest: bytes
+    size: int  # of what went into the digest
+    variables: Collection[str]
+
+
 class Files:
     """Reads each file and folder once."""
 
@@ -47,6 +54,7 @@ class Files:
         self._listings: dict[Path, frozenset[str]] = {}
         self._data_files: dict[Path, list[str]] = {}
         self._digests: dict[Path, bytes] = {}
+        self._contents: dict[object, _Content] = {}
         self._new_links: dict[Path, bool] = {}
         self._variables: defaultdict[Path, set[str]] = defaultdict(set)
 
@@ -67,12 +75,14 @@ class Files:
         if folder not in self._data_files:
             entries = filter(os.path.isfile, _data(folder))
             self._data_files[folder] = [entry.name for entry in entries]
-        return [folder / name for name in fnmatch.filter(self._data_files[folder], pattern)]
+        piece = max(pattern.split("*"), key=len)  # most patterns then need not be compiled
+        names = self._data_files[folder]
+        return [folder / name for name in names if piece in name and fnmatchcase(name, pattern)]
 
     def digest(self, path: Path) -> bytes:
         """Of a file, a folder's text files or a pattern's matches. Empty if it does not count."""
         if path not in self._digests:
-            content = self._content(path)
+            content = self._place(path)
             self._digests[path] = content and sha256(os.fsencode(path.name) + content).digest()
         return self._digests[path]
 
@@ -100,7 +110,7 @@ class Files:
             )
         return self._new_links[folder]
 
-    def _content(self, place: Path) -> bytes:
+    def _place(self, place: Path) -> bytes:
         if _OF_THE_HOST.match(str(place)) or _WRITTEN_AT_RUN_TIME.search(place.name):
             return b""
         if os.path.isdir(place):
@@ -108,12 +118,12 @@ class Files:
             return self._several(place, paths, only_text=True)
         if "*" in place.name:
             return self._several(place, self.matching(place.parent, place.name), only_text=False)
-        return self._file(place, place, MAX_FILE_BYTES, only_text=False)[0]
+        return self._file(place, place, MAX_FILE_BYTES, only_text=False).digest
 
     def _several(self, place: Path, paths: Iterable[Path], only_text: bool) -> bytes:
         paths, digests, room = iter(paths), [], MAX_FOLDER_BYTES
         for path in islice(paths, MAX_FOLDER_FILES):
-            digest, size = self._file(place, path, min(room, MAX_FILE_BYTES), only_text)
+            digest, size, _ = self._file(place, path, min(room, MAX_FILE_BYTES), only_text)
             if digest:
                 digests.append(os.fsencode(path.relative_to(place.parent)) + digest)
                 room -= size
@@ -121,8 +131,14 @@ class Files:
             warn_once(f"{place} is too large for all of it to be in a version: use vary=.")
         return b"".join(digests)
 
-    def _file(self, place: Path, path: Path, most: int, only_text: bool) -> tuple[bytes, int]:
-        """Its digest, and the number of bytes that went into it."""
+    def _file(self, place: Path, path: Path, most: int, only_text: bool) -> _Content:
+        if (key := (path, most, only_text)) not in self._contents:  # places overlap
+            self._contents[key] = self._read(*key)
+        if names := self._contents[key].variables:
+            self._variables[place].update(names)
+        return self._contents[key]
+
+    def _read(self, path: Path, most: int, only_text: bool) -> _Content:
         with suppress(OSError, ValueError):
             if path.is_file() and not is_dotenv(path):  # that one is read as variables
                 with path.open("rb") as file:
@@ -130,11 +146,10 @@ class Files:
                     is_text = b"\0" not in head or head.startswith((BOM_UTF16_BE, BOM_UTF16_LE))
                     if is_text or not only_text:
                         content = head + file.read(most - len(head))
-                        if is_text and (names := referred_to(content)):
-                            self._variables[place] |= names
                         rest = b"%d%s" % (path.stat().st_size, self.doubt(path))
-                        return sha256(content).digest() + rest, len(content)
-        return b"", 0
+                        names = referred_to(content) if is_text else ()
+                        return _Content(sha256(content).digest() + rest, len(content), names)
+        return _Content(b"", 0, ())
 
 
 def _is_new(status: os.stat_result) -> bool:
@@ -142,14 +157,15 @@ def _is_new(status: os.stat_result) -> bool:
     return _STARTED < status.st_ctime < time.time() + 1
 
 
-def _walk(folder: Path, seen: set[str]) -> Iterator[Path]:
+def _walk(folder: Path, seen: set[tuple[int, int]]) -> Iterator[Path]:
     """Follows links, as a mounted ConfigMap needs, but enters no folder twice."""
-    seen.add(os.path.realpath(folder))
-    for entry in _data(folder):
-        if not os.path.isdir(entry):
-            yield Path(entry)
-        elif os.path.realpath(entry) not in seen:
-            yield from _walk(Path(entry), seen)
+    with suppress(OSError):
+        status = folder.stat()
+        if (identity := (status.st_dev, status.st_ino)) not in seen:
+            seen.add(identity)
+            for entry in _data(folder):
+                path = folder / entry.name
+                yield from _walk(path, seen) if os.path.isdir(entry) else [path]
 
 
 def _data(folder: Path) -> Iterator[os.DirEntry[str]]:

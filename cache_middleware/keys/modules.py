@@ -1,7 +1,7 @@
 """The modules that code can reach by its imports. Nothing is imported to find them."""
 
 # Unlike Path's, the tests of os.path never raise, and a literal may be any text.
-# ruff: noqa: PTH110, PTH113
+# ruff: noqa: PTH113
 
 import importlib.util
 import os
@@ -10,12 +10,12 @@ import re
 import sys
 import sysconfig
 import warnings
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from hashlib import sha256
 from importlib.machinery import ModuleSpec, SourceFileLoader
+from itertools import chain
 from operator import attrgetter, is_
 from pathlib import Path
 from types import CodeType
@@ -26,15 +26,14 @@ from cache_middleware.keys.distributions import is_library_folder, releases_of
 from cache_middleware.keys.environment import referred_to
 from cache_middleware.keys.files import Files
 from cache_middleware.keys.paths import LONGEST_PATH as LONGEST_PATH
-from cache_middleware.keys.paths import named_paths
+from cache_middleware.keys.paths import bases, named_paths
 from cache_middleware.keys.registries import registrants
 
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _DYNAMIC_IMPORTS = frozenset(
     {"import_module", "__import__", "import_string", "symbol_by_name", "resolve_name"}
 )
 _DOTTED_NAME = re.compile(r"[A-Za-z_][\w.]*")
-_WORD = re.compile(r"[\w.-]+")
 
 
 class Module:
@@ -61,9 +60,7 @@ class Module:
         """The distributions that it comes from. Empty for the user's own code."""
         if self._package:
             return self._package.releases
-        if self.top in sys.stdlib_module_names and (
-            not self.file or self.file.is_relative_to(_STANDARD_LIBRARY)
-        ):
+        if self._is_standard():
             return frozenset({"python"})
         if self.file and (found := releases_of(self.root, self.file)):
             return found
@@ -79,7 +76,7 @@ class Module:
     def digest(self) -> bytes:
         """Of its name, its code, and the files that it ships or names."""
         files, total = self._project.files, sha256(os.fsencode(self.name) + self.summary.digest)
-        if self.file and os.path.exists(self.file):  # not so in a zip file
+        if self.file and self._is_on_disk:
             total.update(files.doubt(self.file))
         for digest in sorted({*map(files.digest, [*self.shipped, *self.paths])} - {b""}):
             total.update(digest)
@@ -87,26 +84,27 @@ class Module:
 
     @cached_property
     def shipped(self) -> list[Path]:
-        """The folders of a top-level package."""
-        return [
-            folder
-            for folder in ([] if self._package else self.folders)
-            if self.file or not is_library_folder(self.root)  # not all of a shared namespace
-        ]
+        """The folders of a package that is inside no other."""
+        if not self.folders or any(each.file for each in self._project.along(self.name)[:-1]):
+            return []
+        is_shared_namespace = not self.file and is_library_folder(self.root)
+        return [] if is_shared_namespace else self.folders
 
     @cached_property
     def paths(self) -> set[Path]:
         """The files and folders that it names."""
-        above = self.file.parents[: self.name.count(".") + 1] if self.file else ()
-        return self._project.paths(self.summary, self.root, above) if self.file else set()
+        if not self.file:
+            return set()
+        return self._project.paths(self.summary, self.root, self.file.parent, self.name.count("."))
 
     @cached_property
-    def imported(self) -> set["Module"]:
+    def imported(self) -> tuple["Module", ...]:
         package = self.name if self.folders else self.name.rpartition(".")[0]
         found = self._project.imported(self.summary, package) | {*self._project.along(package)}
         # A plug-in imports the module that it registers with, so no import leads back to it.
         plugins = filter(None, map(self._project.find, registrants(self.name)))
-        return found | {each for each in plugins if each.top == self.top or not each.releases}
+        found.update(each for each in plugins if each.top == self.top or not each.releases)
+        return tuple(found)  # quicker than a set to go through, as each task does
 
     @cached_property
     def submodules(self) -> set[str]:
@@ -122,9 +120,20 @@ class Module:
         package = self._project.find(parent) if parent else None
         return package if package and package.file else None
 
+    @cached_property
+    def _is_on_disk(self) -> bool:
+        """Not so in a zip file."""
+        return bool(self.file and os.path.isfile(self.file))
+
+    def _is_standard(self) -> bool:
+        if self.top in sys.stdlib_module_names:
+            return not self.file or self.file.is_relative_to(_STANDARD_LIBRARY)
+        # That list leaves out Python's own tests, which any string "test" may name.
+        return self.root in (_STANDARD_LIBRARY, _STANDARD_LIBRARY / "lib-dynload")
+
     def _code(self) -> CodeType:
         loader: Any = self._spec.loader
-        if self.file and self.file.suffix in (".py", "") and os.path.isfile(self.file):
+        if self.file and self._is_on_disk and self.file.suffix in (".py", ""):
             loader = SourceFileLoader(self._spec.name, str(self.file))  # without import hooks
         with (
             suppress(AttributeError, ImportError, OSError, SyntaxError, ValueError),
@@ -144,9 +153,13 @@ class Project:
     def __init__(self) -> None:
         self.files = Files()
         self._modules: dict[str, Module | None] = {}
-        self._known_bases: dict[Path, set[Path]] = {}
+        self._bases: dict[object, list[Path]] = {}
         self._loaded: dict[str, object] = {}
-        self._users: defaultdict[str, list[Module]] = defaultdict(list)
+        self._chains: dict[str, list[Module]] = {}
+        self._trees: dict[tuple[Module, str], set[Module]] = {}
+        self._words: dict[Module, set[str]] = {}
+        self._all_words: set[str] = set()
+        self._users: dict[str, list[Module]] = {}
 
     def is_outdated(self) -> bool:
         """Whether a module has been reloaded or replaced since it was read."""
@@ -179,13 +192,16 @@ class Project:
             self._modules[key] = Module(self, name, spec)
         return self._modules[key]
 
-    def along(self, name: str) -> Iterator[Module]:
+    def along(self, name: str) -> Sequence[Module]:
         """All that `import name` runs, as far as it exists."""
-        parts = name.split(".") if name else []
-        for count in range(1, len(parts) + 1):
-            if not (module := self.find(".".join(parts[:count]))):
-                return
-            yield module
+        if name not in self._chains:
+            found: list[Module] = []
+            for part in name.split(".") if name else ():
+                if not (module := self.find(f"{found[-1].name}.{part}" if found else part)):
+                    break
+                found.append(module)
+            self._chains[name] = found
+        return self._chains[name]
 
     def imported(self, summary: Summary, package: str) -> set[Module]:
         found: set[Module] = set()
@@ -201,45 +217,60 @@ class Project:
         for name, level, names in imports:
             if level:
                 name = f"{package.rsplit('.', level - 1)[0]}.{name}".strip(".")
-            found.update(modules := [*self.along(name)])
-            if modules and names:
+            found.update(modules := self.along(name))
+            if modules and "*" in names:
+                found |= self._tree(modules[-1], top)
+            elif modules and names:
                 found.update(self._below(modules[-1], names, summary.names, top))
-            for module in () if names else modules:
-                found.update(self._below(module, summary.names, summary.names, top))
+            else:
+                for module in modules:
+                    found.update(self._below(module, summary.names, summary.names, top))
         return found
 
-    def paths(self, summary: Summary, root: Path, above: Sequence[Path] = ()) -> set[Path]:
-        """What literals name: absolutely, or from `above`, the project or the working directory."""
-        folders = [each for each in {*above, *self._bases(root)} if not is_library_folder(each)]
-        return named_paths(summary, root, folders, self.files)
+    def paths(
+        self, summary: Summary, root: Path, folder: Path | None = None, depth: int = 0
+    ) -> set[Path]:
+        """What literals name, for code that lies in `folder` and is `depth` packages deep."""
+        if (key := (root, folder, depth)) not in self._bases:
+            self._bases[key] = bases(*key)
+        return named_paths(summary, root, self._bases[key], self.files)
 
     def remember(self, module: Module, summary: Summary) -> None:
         if spec := getattr(sys.modules.get(module.name), "__spec__", None):
             self._loaded[module.name] = spec  # a reload keeps the module, but gives it a new spec
         variables = referred_to(" ".join(summary.strings).encode(errors="replace"))
-        for word in summary.names.union(filter(_WORD.fullmatch, summary.strings), variables):
-            self._users[word].append(module)
+        self._words[module] = summary.names.union(summary.strings, variables)
+        self._all_words |= self._words[module]
+        self._users.clear()
 
     def users(self, word: str) -> Collection[Module]:
         """The modules read so far that have this word, as a name or as a string."""
+        # Few words are ever asked for, so an index of them all would not pay.
+        if word in self._all_words and word not in self._users:
+            self._users[word] = [module for module, words in self._words.items() if word in words]
         return self._users.get(word, ())
 
     def _below(
         self, package: Module, names: Collection[str], used: set[str], own: str
     ) -> Iterator[Module]:
         """Submodules that are imported from a package, or reached as its attributes."""
-        if package.folders and (package.top == own or not package.releases):
-            is_all = "*" in names
-            for name in package.submodules if is_all else package.submodules.intersection(names):
-                if module := self.find(f"{package.name}.{name}"):
-                    yield module
-                    yield from self._below(module, names if is_all else used, used, own)
+        for module in self._children(package, names, own):
+            yield module
+            yield from self._below(module, used, used, own)
 
-    def _bases(self, root: Path) -> set[Path]:
-        if root not in self._known_bases:
-            bases = {root, root.parent if root.name == "src" else root, Path.cwd()}
-            self._known_bases[root] = {base for base in bases if base != base.parent}
-        return self._known_bases[root]
+    def _tree(self, package: Module, own: str) -> set[Module]:
+        """All its submodules, to any depth."""
+        if (package, own) not in self._trees:
+            children = self._children(package, package.submodules, own)
+            below = (self._tree(each, own) for each in children if each.folders)
+            self._trees[package, own] = set(children).union(*below)
+        return self._trees[package, own]
+
+    def _children(self, package: Module, names: Collection[str], own: str) -> list[Module]:
+        if not package.folders or (package.top != own and package.releases):
+            return []
+        present = package.submodules.intersection(names)
+        return [module for name in present if (module := self.find(f"{package.name}.{name}"))]
 
     def _spec(self, name: str) -> ModuleSpec | None:
         parent, _, _ = name.rpartition(".")
@@ -271,7 +302,7 @@ def reach(roots: Iterable[Module], own: str | None) -> tuple[set[Module], set[st
         installed = {each for each in waiting if each.releases and each.top != own}
         releases.update(*(each.releases for each in installed))
         modules |= (found := waiting - installed)
-        waiting = set().union(*(each.imported for each in found)) - modules
+        waiting = {*chain.from_iterable(each.imported for each in found)} - modules
     return modules, releases
 
 

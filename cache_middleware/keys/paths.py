@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cache_middleware.keys.bytecode import Summary
+from cache_middleware.keys.distributions import is_library_folder
 from cache_middleware.keys.files import Files
 
 LONGEST_PATH = 255
@@ -21,21 +22,31 @@ _GAP = re.compile(r"^(?=[._-])|[*?]+|\[.+?]|\{.*?}|%(\(\w+\))?\d*[sd]|(?<=[._-])
 _SPECIFIC = re.compile(r"\.[^\W_]|[^\W_]{2}")  # "*" and "%s_%s" are seldom about files
 
 
-def named_paths(summary: Summary, root: Path, folders: Iterable[Path], files: Files) -> set[Path]:
+def bases(root: Path, folder: Path | None, depth: int) -> list[Path]:
+    """Where a relative path may start: the code's packages, the project, the working directory."""
+    found = {root, root.parent if root.name == "src" else root, Path.cwd()}
+    found = {each for each in found if each != each.parent}
+    if folder:
+        found.update([folder, *folder.parents[:depth]])
+    return [each for each in found if not is_library_folder(each)]
+
+
+def named_paths(summary: Summary, root: Path, folders: list[Path], files: Files) -> set[Path]:
     """Absolutely, or from one of `folders`. A path's last part may be a pattern, as `*.md`."""
     texts = [text for text in summary.strings if "/" in text and len(text) < LONGEST_PATH]
     segments = summary.strings.union(*(text.split("/") for text in texts))
     absolute = {_expanded(text) for text in texts if text.startswith(("/", "../", "~/"))}
-    found = absolute.union(*(files.named(folder, segments) for folder in folders))
+    found = {*map(Path, filter(os.path.exists, absolute))}
+    found.update(*(files.named(folder, segments) for folder in folders))
     paths = {*filter(os.path.isfile, found)}
     # In a module that opens nothing, a word is more likely a dict's key than a folder.
     if texts or not _OPENS_FILES.isdisjoint(summary.names):
         paths.update(each for each in found if os.path.isdir(each) and _is_own(each, root))
         for pattern in _patterns(segments):
             paths.update(each / pattern for each in folders if files.matching(each, pattern))
-        for path in absolute:
-            if not _is_shared(path.parent, root):
-                paths.update(map(path.with_name, _patterns([path.name])))
+        for parent, name in map(os.path.split, absolute):
+            patterns = (Path(parent, pattern) for pattern in _patterns([name]))
+            paths.update(each for each in patterns if not _is_shared(each.parent, root))
     return paths
 
 
@@ -47,8 +58,8 @@ def _patterns(segments: Iterable[str]) -> Iterator[str]:
             yield pattern
 
 
-def _expanded(text: str) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(text)))
+def _expanded(text: str) -> str:
+    return os.path.abspath(os.path.expanduser(text))
 
 
 def _is_own(folder: Path, root: Path) -> bool:

@@ -41,13 +41,13 @@ def _homes(values: Iterable[Any], depth: int) -> Iterator[str]:
 def _members(value: Any) -> list[Any]:
     """Without running any of its code."""
     kind = type(value)
-    with suppress(AttributeError, RuntimeError):  # it has no attributes, or is being changed
-        if issubclass(kind, dict):
-            return [*islice(dict.values(value), _MOST_MEMBERS)]
-        if kind in (list, tuple, set, frozenset):
-            return [*islice(value, _MOST_MEMBERS)]
-        if issubclass(kind, type):
-            return [each for each in vars(value).values() if type(each) in (dict, list, set)]
-        if kind not in _PLAIN:
+    if issubclass(kind, type):
+        return [each for each in list(vars(value).values()) if type(each) in (dict, list, set)]
+    if kind not in _PLAIN:
+        with suppress(AttributeError, RuntimeError):  # it has no attributes, or is being changed
+            if issubclass(kind, dict):
+                return [*islice(dict.values(value), _MOST_MEMBERS)]
+            if kind in (list, tuple, set, frozenset):
+                return [*islice(value, _MOST_MEMBERS)]
             return [*object.__getattribute__(value, "__dict__").values()]
     return []

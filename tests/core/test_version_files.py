@@ -1,6 +1,5 @@
 """Which files are in a version, and how much of each."""
 
-
 import pytest
 
 from cache_middleware.keys import files

@@ -1,7 +1,10 @@
 """Which installed distributions are in a version."""
 
+import importlib.util
 
 import pytest
+
+from cache_middleware.keys.modules import Project, reach
 
 
 def installed(name, version, *modules, extra=()):
@@ -24,6 +27,11 @@ INSTALLS = {
     "rebuilt": lambda n: USER | installed("lib", 1, ("space/lib.py", n), extra=FROM_FOLDER),
     "editable": lambda n: USER | installed("lib", 1, ("pth", "")) | {"src/space/lib.py": f"x={n}"},
     "own package": lambda n: installed("proj", 1, *OWN, ("proj/b.py", f"x={n}")),
+    "plug-in inside another's package": lambda n: (
+        {"proj/tasks.py": "def ask():\n    from host.plugins import lib"}
+        | installed("host", 1, ("host/__init__.py", ""))
+        | installed("lib", n, ("host/plugins/lib.py", ""))
+    ),
     "not imported": lambda n: LIBRARY | installed("b", n, ("space/b.py", ""), ("space/b.txt", n)),
 }
 
@@ -34,3 +42,10 @@ def test_an_installed_distribution_counts_if_it_is_imported(releases, kind):
     old, same, new = (releases.version(INSTALLS[kind](n), path=path) for n in "112")
     assert old == same
     assert (old == new) == (kind == "not imported")
+
+
+@pytest.mark.parametrize("name", ["test", "_testcapi"])
+def test_pythons_own_tests_are_not_first_party(name):
+    if not importlib.util.find_spec(name):
+        pytest.skip("this Python comes without its tests")
+    assert reach([Project().find(name)], None) == (set(), {"python"})
