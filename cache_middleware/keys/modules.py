@@ -15,7 +15,6 @@ from contextlib import suppress
 from functools import cached_property
 from hashlib import sha256
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from itertools import chain
 from operator import attrgetter, is_
 from pathlib import Path
 from types import CodeType
@@ -83,28 +82,29 @@ class Module:
         return total.digest()
 
     @cached_property
-    def shipped(self) -> list[Path]:
+    def shipped(self) -> Sequence[Path]:
         """The folders of a package that is inside no other."""
         if not self.folders or any(each.file for each in self._project.along(self.name)[:-1]):
-            return []
+            return ()
         is_shared_namespace = not self.file and is_library_folder(self.root)
-        return [] if is_shared_namespace else self.folders
+        return () if is_shared_namespace else self.folders
 
     @cached_property
-    def paths(self) -> set[Path]:
+    def paths(self) -> Sequence[Path]:
         """The files and folders that it names."""
         if not self.file:
-            return set()
-        return self._project.paths(self.summary, self.root, self.file.parent, self.name.count("."))
+            return ()
+        depth = self.name.count(".")
+        return tuple(self._project.paths(self.summary, self.root, self.file.parent, depth))
 
     @cached_property
-    def imported(self) -> tuple["Module", ...]:
+    def imported(self) -> set["Module"]:
         package = self.name if self.folders else self.name.rpartition(".")[0]
         found = self._project.imported(self.summary, package) | {*self._project.along(package)}
         # A plug-in imports the module that it registers with, so no import leads back to it.
         plugins = filter(None, map(self._project.find, registrants(self.name)))
         found.update(each for each in plugins if each.top == self.top or not each.releases)
-        return tuple(found)  # quicker than a set to go through, as each task does
+        return found
 
     @cached_property
     def submodules(self) -> set[str]:
@@ -267,7 +267,8 @@ class Project:
         return self._trees[package, own]
 
     def _children(self, package: Module, names: Collection[str], own: str) -> list[Module]:
-        if not package.folders or (package.top != own and package.releases):
+        # A namespace inside a library may hold the plug-ins of other distributions.
+        if not package.folders or (package.file and package.top != own and package.releases):
             return []
         present = package.submodules.intersection(names)
         return [module for name in present if (module := self.find(f"{package.name}.{name}"))]
@@ -302,7 +303,7 @@ def reach(roots: Iterable[Module], own: str | None) -> tuple[set[Module], set[st
         installed = {each for each in waiting if each.releases and each.top != own}
         releases.update(*(each.releases for each in installed))
         modules |= (found := waiting - installed)
-        waiting = {*chain.from_iterable(each.imported for each in found)} - modules
+        waiting = set().union(*(each.imported for each in found)) - modules
     return modules, releases
 
 
