@@ -41,6 +41,7 @@ def load_{n}(client, account, retries=3):
 '''
 _TIMED = f"""
 import ast, importlib, pathlib, sys, time
+sys.path.insert(1, {str(Path(__file__).parents[2])!r})  # this checkout, whichever is installed
 from cache_middleware.keys.versions import code_version
 
 def timed(action):
