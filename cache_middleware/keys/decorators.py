@@ -29,6 +29,11 @@ class Layer(NamedTuple):
         return self.name.startswith(_HARMLESS)
 
 
+def is_tool(module: str) -> bool:
+    """Whether it only runs, retries or observes code, and so decides no answer."""
+    return f"{module}.".startswith(_HARMLESS)
+
+
 def unknown_decorators(function: Callable[..., Any]) -> list[str]:
     """The names of those whose effect is unknown, from the outermost in."""
     return [layer.name for layer in peel(function)[0] if not layer.is_harmless]

@@ -13,9 +13,14 @@ _CREDENTIAL = re.compile(
     r"(^|_)((API|ACCESS|SECRET|PRIVATE|SIGNING|ENCRYPTION|LICENSE)_?KEYS?(_ID|_FALLBACKS)?"
     r"|(API|ACCESS|AUTH|BEARER|REFRESH|SESSION)_TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)$"
 )
-# SORT_KEY and EOS_TOKEN are no secrets, so under these names the value must look like one.
-_MAYBE_CREDENTIAL = re.compile(r"(^|_)(KEY|TOKEN|PASS)$")
+_PROVIDER = (
+    r"(OPENAI|AZURE|ANTHROPIC|GOOGLE|GEMINI|VERTEXAI|MISTRAL|COHERE|CO|HF|OLLAMA|AWS|CLOUD_ML)"
+)
+# EOS_TOKEN is no secret, so under these names the value must look random.
+_MAYBE_CREDENTIAL = re.compile(rf"(^|_)(TOKEN|PASS|{_PROVIDER}_KEY)$")
 _RANDOM = re.compile(r"\S*[A-Za-z0-9+/]{20}\S*")
+# A SPREADSHEET_KEY looks random too, so any other key must say that it is a secret one.
+_SECRET_KEY = ("sk-", "sk_")
 # Nothing but keys of 32 bytes, such as the cache's own: rotating them must not give a new version.
 _NAMES_KEYS = re.compile(r"(^|_)KEY(S|RING)?(_|\d|$)")
 _ONLY_KEYS = re.compile(r"""[\s"'\[]*([\w+/-]{43}=[\s"',;:\]]*)+""", re.ASCII)
@@ -29,15 +34,21 @@ _OF_THE_HOST = re.compile(
 )
 # In the environment only: a Django setting TERM is no terminal.
 _OF_THE_SHELL = re.compile(
-    r"_|PATH|PYTHONPATH|VIRTUAL_ENV|HOME|(OLD)?PWD|USER|LOGNAME|SHELL|SHLVL|TERM|TE?MP(DIR)?|PORT"
+    r"_|PATH|PYTHONPATH|VIRTUAL_ENV|HOME|(OLD)?PWD|SHELL|SHLVL|TERM|TE?MP(DIR)?"
     r"|_MP_FORK_.+|CELERY_LOG_.+"
 )
 # The SDKs and the clock read these themselves, so the user's code need not name them.
 _READ_BY_OTHERS = re.compile(
-    r".+_(BASE_URL|API_BASE)|(OPENAI|AZURE|ANTHROPIC|GOOGLE|GEMINI|VERTEXAI|MISTRAL|COHERE|CO|HF"
-    r"|OLLAMA|AWS|CLOUD_ML)_(.+_)?(ENDPOINT(_URL.*)?|API_(URL|VERSION|TYPE)|REGION(_NAME)?"
-    r"|LOCATION|USE_VERTEXAI)|OLLAMA_HOST|TZ"
+    rf".+_(BASE_URL|API_BASE)|{_PROVIDER}_(.+_)?(ENDPOINT(_URL.*)?|API_(URL|VERSION|TYPE)"
+    r"|REGION(_NAME)?|LOCATION|USE_VERTEXAI)|OLLAMA_HOST|TZ|DYNACONF_.+|.+_FOR_DYNACONF"
 )
+# Django reads these itself, as it translates, formats and makes links.
+_READ_BY_DJANGO = re.compile(
+    r"LANGUAGE(S|_CODE)|LOCALE_PATHS|TIME_ZONE|USE_(I18N|TZ|THOUSAND_SEPARATOR)|\w*(DATE|TIME)\w*_FORMATS?"
+    r"|(DECIMAL|THOUSAND)_SEPARATOR|NUMBER_GROUPING|FIRST_DAY_OF_WEEK|(MEDIA|STATIC)_URL|STORAGES"
+    r"|FORCE_SCRIPT_NAME|SITE_ID|AUTH_USER_MODEL|ROOT_URLCONF"
+)
+RENDERING = ("render_to_string", "get_template", "select_template")
 _REFERENCE = re.compile(rb"\$\{?(?:[\w.]*env:)?([A-Za-z_]\w*)")
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?([\w.]+)[ \t]*=[ \t]*"""
@@ -52,17 +63,22 @@ def is_left_out(name: str, value: object, ignored: Collection[str]) -> bool:
     return (
         is_credential(name, value)
         or bool(_OF_THE_HOST.fullmatch(name.upper()))
-        or any(fnmatchcase(name.upper(), pattern.upper()) for pattern in ignored)
+        or (name == "PORT" and "DYNO" in os.environ)  # Heroku gives each dyno another
+        or is_ignored(name, ignored)
     )
+
+
+def is_ignored(name: str, patterns: Collection[str]) -> bool:
+    return any(fnmatchcase(name.upper(), pattern.upper()) for pattern in patterns)
 
 
 def is_credential(name: str, value: object) -> bool:
     name = name.upper()
-    is_random = type(value) is str and _RANDOM.fullmatch(value)
+    random = value if type(value) is str and _RANDOM.fullmatch(value) else ""
     return bool(
         _CREDENTIAL.search(name)
-        or (is_random and _MAYBE_CREDENTIAL.search(name))
-        or (_NAMES_KEYS.search(name) and _holds_only_keys(value))
+        or (random and _MAYBE_CREDENTIAL.search(name))
+        or (_NAMES_KEYS.search(name) and (random.startswith(_SECRET_KEY) or _only_keys(value)))
     )
 
 
@@ -76,9 +92,8 @@ def variables(
     """`fields` are the lower-case strings of the modules that define pydantic settings."""
     for name, value in [*os.environ.items(), *(pair for path in dotenvs for pair in _read(path))]:
         if not _OF_THE_SHELL.fullmatch(name) and (
-            is_named(name)
+            _is_spelled(name, is_named)
             or _READ_BY_OTHERS.fullmatch(name)
-            or _is_put_together(name, is_named)
             or (fields and _is_field(name.lower(), fields))
         ):
             yield name, value
@@ -89,7 +104,7 @@ def referred_to(text: bytes) -> set[str]:
     return {name.decode() for name in _REFERENCE.findall(text)}
 
 
-def django_settings(is_named: Names) -> Iterator[tuple[str, Any]]:
+def django_settings(is_named: Names, uses_django: bool) -> Iterator[tuple[str, Any]]:
     """Loads lazy settings, as the body would. Yields nothing where there are none."""
     if not ("django" in sys.modules or "DJANGO_SETTINGS_MODULE" in os.environ):
         return
@@ -99,10 +114,13 @@ def django_settings(is_named: Names) -> Iterator[tuple[str, Any]]:
         return
 
     if settings.configured or os.environ.get("DJANGO_SETTINGS_MODULE"):
-        for name in filter(str.isupper, dir(settings) if is_named("settings") else ()):
-            if is_named(name):
+        reads_settings = is_named("settings")
+        for name in filter(str.isupper, dir(settings) if uses_django or reads_settings else ()):
+            is_djangos = _READ_BY_DJANGO.fullmatch(name) and settings.is_overridden(name)
+            is_read = is_djangos or (reads_settings and _is_spelled(name, is_named))
+            if is_read and name != "SECRET_KEY":  # left out anyway, and it raises if it is empty
                 yield name, getattr(settings, name)
-        if any(map(is_named, ["render_to_string", "get_template", "select_template"])):
+        if any(map(is_named, RENDERING)):
             yield "TEMPLATES", settings.TEMPLATES
 
 
@@ -115,17 +133,22 @@ def settings_classes() -> list[type]:
     return classes
 
 
-def _holds_only_keys(value: object) -> bool:
+def _only_keys(value: object) -> bool:
     texts = value if isinstance(value, list | tuple) and value else [value]
     return all(type(text) is str and _ONLY_KEYS.fullmatch(text) for text in texts)
 
 
-def _is_put_together(name: str, is_named: Names) -> bool:
-    """As by f"LLM_{option}", f"{provider}_MODEL" or "llm_model".upper()."""
-    if "_" in name and is_named("upper") and is_named(name.lower()):
+def _is_spelled(name: str, is_named: Names) -> bool:
+    """Whole, or as by "model".upper(), f"LLM_{option}", f"{provider}_MODEL" or f"{APP}_{name}"."""
+    if is_named(name) or (is_named(name.lower()) and is_named("upper")):
         return True
-    cuts = [at for at, letter in enumerate(name[1:-1], 1) if letter == "_"]
-    return any(is_named(name[: at + 1]) or is_named(name[at:]) for at in cuts)
+    cuts = [(name[:at], name[at + 1 :]) for at, letter in enumerate(name[1:-1], 1) if letter == "_"]
+    return any(
+        is_named(f"{start}_")
+        or is_named(f"_{end}")
+        or (is_named(start) and (is_named(end) or is_named(end.lower())))
+        for start, end in cuts
+    )
 
 
 def _is_field(name: str, fields: Collection[str]) -> bool:

@@ -35,16 +35,23 @@ _WRITTEN_AT_RUN_TIME = re.compile(
 _RUN_TIME_FOLDERS = ("log", "tmp", "media", "uploads")
 _OF_THE_HOST = re.compile(r"/(proc|sys|dev|run|var/run|var/log)/|/etc/(host|machine-id|resolv)")
 _DOTENV = re.compile(r"\.env(\..+)?|.+\.env")
+# A configuration names variables, files and modules, as code does.
+_CONFIGURATIONS, _LARGEST_CONFIGURATION = (".yaml", ".yml", ".toml", ".ini", ".json"), 64 * 1024
+_NAME = re.compile(rb"(?<![\w./-])(?:[A-Z][A-Z\d_]++\b|[\w-]++[./][\w./-]++)")
 
 
 def is_dotenv(path: Path) -> bool:
     return bool(_DOTENV.fullmatch(path.name))
 
 
+def is_written_to(folder: Path) -> bool:
+    return folder.name in _RUN_TIME_FOLDERS or bool(_WRITTEN_AT_RUN_TIME.search(folder.name))
+
+
 class _Content(NamedTuple):
     digest: bytes
     size: int  # of what went into the digest
-    variables: Collection[str]
+    names: Collection[str]
 
 
 class Files:
@@ -56,7 +63,7 @@ class Files:
         self._digests: dict[Path, bytes] = {}
         self._contents: dict[object, _Content] = {}
         self._new_links: dict[Path, bool] = {}
-        self._variables: defaultdict[Path, set[str]] = defaultdict(set)
+        self._names: defaultdict[Path, set[str]] = defaultdict(set)
 
     def listing(self, folder: Path) -> frozenset[str]:
         if folder not in self._listings:
@@ -86,9 +93,9 @@ class Files:
             self._digests[path] = content and sha256(os.fsencode(path.name) + content).digest()
         return self._digests[path]
 
-    def variables(self, places: Container[Path]) -> set[str]:
-        """Those that the text files at these places refer to, once `digest` has read them."""
-        return set().union(*(names for place, names in self._variables.items() if place in places))
+    def names_in(self, places: Container[Path]) -> set[str]:
+        """What the text files at these places refer to, once `digest` has read them."""
+        return set().union(*(names for place, names in self._names.items() if place in places))
 
     def doubt(self, path: Path) -> bytes:
         """Empty, unless this process may hold other content than the file has now."""
@@ -114,7 +121,7 @@ class Files:
         if _OF_THE_HOST.match(str(place)) or _WRITTEN_AT_RUN_TIME.search(place.name):
             return b""
         if os.path.isdir(place):
-            paths = () if place.name in _RUN_TIME_FOLDERS else _walk(place, set())
+            paths = () if is_written_to(place) else _walk(place, set())
             return self._several(place, paths, only_text=True)
         if "*" in place.name:
             return self._several(place, self.matching(place.parent, place.name), only_text=False)
@@ -134,8 +141,8 @@ class Files:
     def _file(self, place: Path, path: Path, most: int, only_text: bool) -> _Content:
         if (key := (path, most, only_text)) not in self._contents:  # places overlap
             self._contents[key] = self._read(*key)
-        if names := self._contents[key].variables:
-            self._variables[place].update(names)
+        if names := self._contents[key].names:
+            self._names[place].update(names)
         return self._contents[key]
 
     def _read(self, path: Path, most: int, only_text: bool) -> _Content:
@@ -147,9 +154,16 @@ class Files:
                     if is_text or not only_text:
                         content = head + file.read(most - len(head))
                         rest = b"%d%s" % (path.stat().st_size, self.doubt(path))
-                        names = referred_to(content) if is_text else ()
+                        names = _names(path, content) if is_text else ()
                         return _Content(sha256(content).digest() + rest, len(content), names)
         return _Content(b"", 0, ())
+
+
+def _names(path: Path, text: bytes) -> set[str]:
+    is_configuration = path.suffix in _CONFIGURATIONS and len(text) <= _LARGEST_CONFIGURATION
+    return referred_to(text).union(
+        map(bytes.decode, _NAME.findall(text) if is_configuration else ())
+    )
 
 
 def _is_new(status: os.stat_result) -> bool:

@@ -3,11 +3,24 @@
 import ast
 import inspect
 import linecache
+import re
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _MAY_REFUSE = ast.If | ast.IfExp | ast.BoolOp | ast.Match | ast.Subscript | ast.With | ast.AsyncWith
+_RUNNING = re.compile(r"run|__call__|super|(has_)?app_context|test_request_context")
+
+
+def only_runs(method: object) -> bool:
+    """Whether a task's `__call__` does nothing but run the task, perhaps in Flask's context."""
+    if type(method) is not FunctionType:
+        return False
+    nodes = [node for each in _definitions(method.__code__, method) for node in ast.walk(each)]
+    functions = [node.func for node in nodes if isinstance(node, ast.Call)]
+    names = [getattr(each, "attr", None) or _name(each) or "" for each in functions]
+    refuses = any(isinstance(node, ast.Raise | ast.Assert) for node in nodes)
+    return bool(names) and all(map(_RUNNING.fullmatch, names)) and not refuses
 
 
 def may_guard(function: FunctionType, held: str) -> bool:
@@ -28,7 +41,7 @@ def _may_guard(definition: _Definition, own: set[str], held: str) -> bool:
     nodes = [node for statement in body for node in ast.walk(statement)]
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     uses = [call for call in calls if held in _bare_names(call)]
-    if any(isinstance(node, ast.Raise | ast.Assert) for node in nodes):
+    if any(isinstance(node, ast.Raise | ast.Assert) or _is_check(node, held) for node in nodes):
         return True
     if uses and own and not any(own & _bare_names(call) for call in uses):
         return False  # it makes the arguments itself, as a body does
@@ -37,6 +50,14 @@ def _may_guard(definition: _Definition, own: set[str], held: str) -> bool:
     return any(call not in uses or _name(call.func) != held for call in others) or any(
         isinstance(node, _MAY_REFUSE) for node in nodes
     )
+
+
+def _is_check(node: ast.AST, held: str) -> bool:
+    """A function that is called for no value, as `require_staff()` is."""
+    match node:
+        case ast.Expr(ast.Call(ast.Name(name)) | ast.Await(ast.Call(ast.Name(name)))):
+            return name not in (held, "print")
+    return False
 
 
 def _bare_names(call: ast.Call) -> set[str | None]:

@@ -24,7 +24,6 @@ from cache_middleware.keys.bytecode import Import, Summary
 from cache_middleware.keys.distributions import is_library_folder, releases_of
 from cache_middleware.keys.environment import referred_to
 from cache_middleware.keys.files import Files
-from cache_middleware.keys.paths import LONGEST_PATH as LONGEST_PATH
 from cache_middleware.keys.paths import bases, named_paths
 from cache_middleware.keys.registries import registrants
 

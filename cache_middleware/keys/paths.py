@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cache_middleware.keys.bytecode import Summary
 from cache_middleware.keys.distributions import is_library_folder
-from cache_middleware.keys.files import Files
+from cache_middleware.keys.files import Files, is_written_to
 
 LONGEST_PATH = 255
 _OPENS_FILES = frozenset(
@@ -41,7 +41,8 @@ def named_paths(summary: Summary, root: Path, folders: list[Path], files: Files)
     paths = {*filter(os.path.isfile, found)}
     # In a module that opens nothing, a word is more likely a dict's key than a folder.
     if texts or not _OPENS_FILES.isdisjoint(summary.names):
-        paths.update(each for each in found if os.path.isdir(each) and _is_own(each, root))
+        paths.update(own := [each for each in found if os.path.isdir(each) and _is_own(each, root)])
+        folders = folders + [each for each in own if not is_written_to(each)]
         for pattern in _patterns(segments):
             paths.update(each / pattern for each in folders if files.matching(each, pattern))
         for parent, name in map(os.path.split, absolute):

@@ -260,10 +260,19 @@ def test_a_function_that_only_uses_one_that_it_was_handed_is_no_decorator(factor
     assert code_version([factory(plain)]) != code_version([factory(closure)])
 
 
+def checking_then_converting(function):
+    def run(id):
+        plain("staff")
+        return function(int(id))
+
+    return run
+
+
 @pytest.mark.parametrize(
     "factory",
     [
         checking,
+        checking_then_converting,
         injecting,
         lambda function: lambda user: signed_in and function(user),
         lambda function: lambda user: plain(function(user)),

@@ -82,3 +82,16 @@ def test_the_matches_of_a_pattern_have_the_limits_of_a_folder(releases, monkeypa
     contents = [{"a.md": first, "b.md": second} for first, second in ("xx", "xy", "yx")]
     found = [version(releases, "glob.glob('*.md')", each) for each in contents]
     assert found[0] == found[1] != found[2]
+
+
+@pytest.mark.parametrize(("use", "counts"), [("read()", True), ("write('')", False)])
+def test_in_a_variables_folder_elsewhere_a_file_that_is_read_counts(
+    releases, tmp_path, use, counts
+):
+    (folder := tmp_path / "mounted").mkdir()
+    source = f"import os\ndef ask(): open(os.path.join(os.environ['PROMPTS'], 'system')).{use}"
+    found = []
+    for name, text in [("system", "old"), ("other", ""), ("system", "new")]:
+        (folder / name).write_text(text)
+        found.append(releases.version({"proj/tasks.py": source}, env={"PROMPTS": str(folder)}))
+    assert (found[0] == found[1], found[1] != found[2]) == (True, counts)

@@ -1,0 +1,68 @@
+"""Code that is reached through a registry of Python's, Celery's or Django's, and by no import."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from cache_middleware.keys.environment import RENDERING
+from cache_middleware.keys.modules import Module, Project
+
+# The modules, of those reached so far, that have a word as a name or as a string.
+_Naming = Callable[[str], set[Module]]
+
+
+def looked_up(project: Project, modules: set[Module], own: str | None) -> set[Module]:
+    """What these modules may find at run time, as far as this process has registered it."""
+
+    def naming(word: str) -> set[Module]:
+        return modules.intersection(project.users(word))
+
+    names = {*_in_celery(naming), *_in_django(naming, project, modules)}
+    if naming("__subclasses__"):
+        names.update(each.__module__ for cls in _classes_in(modules) for each in _subclasses(cls))
+    found = (each for name in names for each in project.along(name))
+    return {each for each in found if each.top == own or not each.releases} - modules
+
+
+def _in_celery(naming: _Naming) -> Iterator[str]:
+    if naming("conf"):
+        yield os.environ.get("CELERY_CONFIG_MODULE", "")
+    senders = set().union(*map(naming, ["send_task", "signature", "subtask", "tasks"]))
+    if senders and (base := getattr(sys.modules.get("celery.app.task"), "Task", None)):
+        names = set().union(*(each.summary.strings for each in senders))
+        yield from (task.__module__ for task in _subclasses(base) if str(task.name) in names)
+
+
+def _in_django(naming: _Naming, project: Project, modules: set[Module]) -> Iterator[str]:
+    apps = getattr(sys.modules.get("django.apps"), "apps", None)
+    if apps is None or not apps.ready:
+        return
+    settings = sys.modules["django.conf"].settings
+    for model in apps.get_models():
+        if naming("get_model") or naming("get_models"):
+            yield model.__module__
+        if naming("get_user_model") and model._meta.label == settings.AUTH_USER_MODEL:
+            yield model.__module__
+        if project.find(model.__module__) in modules:
+            related = (field.related_model for field in model._meta.get_fields())
+            yield from (each.__module__ for each in related if isinstance(each, type))
+    if naming("django.urls"):
+        yield str(getattr(settings, "ROOT_URLCONF", ""))
+    for app in apps.get_app_configs() if any(map(naming, RENDERING)) else ():
+        if tags := project.find(f"{app.name}.templatetags"):
+            yield from (f"{tags.name}.{name}" for name in tags.submodules)
+
+
+def _classes_in(modules: set[Module]) -> Iterator[type]:
+    for module in modules:
+        for each in list(getattr(sys.modules.get(module.name), "__dict__", {}).values()):
+            if issubclass(type(each), type) and each.__module__ == module.name:
+                yield each
+
+
+def _subclasses(cls: type) -> list[Any]:
+    found: list[Any] = type.__subclasses__(cls)
+    for each in found:
+        found += type.__subclasses__(each)
+    return found
