@@ -36,7 +36,7 @@ _REQUESTS_OWN = _CELERYS_HEADERS.union(vars(Context), ["lang"])
 
 
 def enter_task(task: Task, **_: Any) -> None:
-    """Receives `task_prerun`, after the context is set. Direct calls are keyed on its headers."""
+    """Receives `task_prerun`, after the context is set. Direct calls are keyed on what arrived."""
     request = task.request
     # `request.headers` hides the rest if a library has nested its own, but they are attributes too.
     attributes = vars(request).keys() - _REQUESTS_OWN
@@ -44,8 +44,13 @@ def enter_task(task: Task, **_: Any) -> None:
     headers |= flattened(request.headers or {})
     if request.get("lang", "py") != "py":
         headers["lang"] = request.lang
-    if headers.keys() - _CELERYS_HEADERS and (cache := getattr(task.app, "task_cache", None)):
-        own = _of_headers(headers, _plain_names(cache.settings.ignore_headers))
+    if not (cache := getattr(task.app, "task_cache", None)):
+        return
+    has_own = headers.keys() - _CELERYS_HEADERS
+    own = _of_headers(headers, _plain_names(cache.settings.ignore_headers)) if has_own else {}
+    if not request.is_eager and (arrivals := getattr(task, "cache_arrivals", None)):
+        own |= arrivals.of_route(request.delivery_info or {})
+    if own:
         context = current.get()
         current.set(context._replace(headers={**context.headers, **own}))
 
@@ -65,10 +70,11 @@ class Arrivals:
         """What a worker, or `apply()`, has received."""
         headers, delivery = _received(request)
         arrivals = _of_headers({**(request.stamps or {}), **headers}, self._ignored)
-        if request.is_eager:
-            return arrivals
+        return arrivals if request.is_eager else arrivals | self.of_route(delivery)
+
+    def of_route(self, delivery: Mapping[str, Any]) -> dict[str, Any]:
         queue = self._queue_name(delivery.get("exchange"), delivery.get("routing_key"))
-        return arrivals | self._of_queue(queue)
+        return self._of_queue(queue)
 
     def options_to_repeat(self, request: Context) -> dict[str, Any]:
         """The options of `apply_async` by which another call arrives as this one has."""

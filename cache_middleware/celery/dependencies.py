@@ -64,7 +64,10 @@ def leave_task(task: Task, **_: Any) -> None:
 
 def stamp_message(headers: dict[str, Any], **_: Any) -> None:
     """Receives `before_task_publish`: a next step's arguments are made from what this task read."""
-    run = outermost = running.get()
+    if run := running.get():
+        run.step.begin_call()
+        run.step.end_call()  # the call goes on elsewhere, and its result may never be read
+    outermost = run
     while outermost and outermost.outer:
         outermost = outermost.outer
     if isinstance(outermost, Readings) and not headers.get("retries"):

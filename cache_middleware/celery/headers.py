@@ -7,7 +7,7 @@ from uuid import UUID
 from celery import Task
 from celery.app.task import Context
 
-from cache_middleware.core.context import CallContext, current
+from cache_middleware.core.context import CallContext, current, effective
 
 TENANT, USER, SESSION = "tenant", "cache_user", "cache_session"
 MODE, ANCESTORS, SOURCES = "cache_mode", "cache_ancestors", "cache_sources"
@@ -28,7 +28,7 @@ _NOTHING = CallContext()
 
 def stamp_message(headers: dict[str, Any], body: Any, **_: Any) -> None:
     """Receives `before_task_publish`. A header that the sender has set is never overwritten."""
-    context, given = current.get(), flattened(headers)
+    context, given = effective(), flattened(headers)
     stamps = {name: getattr(context, field) for name, field in _FIELDS.items()}
     if context.tenant is None and not context.allows_default:
         stamps[TENANT] = _UNREADABLE

@@ -9,7 +9,7 @@ from typing import Any
 
 from celery import Task, _state, states
 from celery.app.task import Context
-from celery.backends.base import Backend
+from celery.backends.base import Backend, BaseKeyValueStoreBackend
 from celery.backends.redis import RedisBackend
 from celery.canvas import Signature, _chain, _chord, group
 from celery.result import AsyncResult, EagerResult, GroupResult, ResultSet
@@ -130,8 +130,26 @@ def watch_results(note: Callable[[Any], None], note_group: Callable[[Any], None]
 
     AsyncResult._get_task_meta, AsyncResult.maybe_throw = noted_meta, noted_value
     ResultSet.iter_native, GroupResult.__init__ = noted_members, noted_group
+    _watch_backends(note)
     _announce_preloaded()
     _skip_preloaded()
+
+
+def _watch_backends(note: Callable[[Any], None]) -> None:
+    get_meta, get_many = Backend.get_task_meta, BaseKeyValueStoreBackend.get_many
+
+    @wraps(get_meta)
+    def noted_meta(self: Backend, *args: Any, **options: Any) -> Any:
+        note(meta := get_meta(self, *args, **options))
+        return meta
+
+    @wraps(get_many)
+    def noted_many(self: Backend, *args: Any, **options: Any) -> Iterator[Any]:
+        for id, meta in get_many(self, *args, **options):
+            note(meta)
+            yield id, meta
+
+    Backend.get_task_meta, BaseKeyValueStoreBackend.get_many = noted_meta, noted_many
 
 
 def _skip_preloaded() -> None:

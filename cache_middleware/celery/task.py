@@ -20,6 +20,7 @@ from cache_middleware.celery.dependencies import UNKNOWN
 from cache_middleware.celery.headers import errback_context, tasks_after
 from cache_middleware.celery.messages import keeping_messages
 from cache_middleware.celery.pydantic_tasks import show_models_to_options, show_models_to_templates
+from cache_middleware.celery.raw_runs import watch_run
 from cache_middleware.celery.results import ResultWriter
 from cache_middleware.celery.shortcuts import HARMLESS_OPTIONS, Shortcuts, as_received
 from cache_middleware.celery.versions import WorkersVersion
@@ -40,6 +41,8 @@ from cache_middleware.engine.pipeline import Pipeline
 from cache_middleware.engine.plan import Plan
 from cache_middleware.engine.writes import Writes
 from cache_middleware.keys.arrivals import django_locale, surroundings
+from cache_middleware.keys.decorators import without_harmless
+from cache_middleware.keys.forwarding import only_runs
 from cache_middleware.store import upkeep
 from cache_middleware.store.chunks import Stream
 from cache_middleware.store.runs import Run, running
@@ -66,6 +69,13 @@ class CachedTask(Task):  # type: ignore[misc]
 
     cache: SingleFlight | None = None
     invalidates: Sequence[str] = ()
+
+    @classmethod
+    def annotate(cls) -> None:
+        """Celery calls this once for each task, and its options are final afterwards."""
+        super().annotate()
+        if cls.name and (has_policy(cls) or cls.invalidates):
+            watch_run(cls)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if args and type(args[0]) is Context:
@@ -104,9 +114,10 @@ class CachedTask(Task):  # type: ignore[misc]
             (*args[:2], options.get("args"), options.get("kwargs"), len(self.request_stack) > 1)
         ):
             require_all_items()
-        # The last cached call may have given what this attempt could not use: ask it anew.
+        # The last cached calls may have given what this attempt could not use: ask them anew.
         if (run := running.get()) and run.last:
-            upkeep.discard(run.last)
+            for entry in [*run.step.entries]:
+                upkeep.discard(entry)
         # It only returns with throw=False, and what the body returns then is not its result.
         self.request.cache_retry = super().retry(*args, **options)
         return self.request.cache_retry
@@ -178,6 +189,8 @@ class CachedTask(Task):  # type: ignore[misc]
             ignore_env=lambda: cache.settings.ignore_env,
         )
         _check_function(plan)
+        if not plan.policy.skip_decorators:
+            plan.unsafe_decorators += _unknown_calls(type(self))
         show_models_to_options(plan)
         return pipeline_for(plan, cache)
 
@@ -302,10 +315,20 @@ def _may_change_calls(task_class: type) -> bool:
 
     A subclass's `__call__` may check or change it, and the app's own class may add to its message.
     """
-    classes = task_class.__mro__
-    later = classes[classes.index(CachedTask) + 1 : classes.index(Task)]
+    later = _behind_the_cache(task_class)
     call = inspect.unwrap(task_class.__call__, stop=_is_not_sentrys)
     return call is not CachedTask.__call__ or any("apply_async" in vars(each) for each in later)
+
+
+def _behind_the_cache(task_class: type) -> tuple[type, ...]:
+    classes = task_class.__mro__
+    return classes[classes.index(CachedTask) + 1 : classes.index(Task)]
+
+
+def _unknown_calls(task_class: type) -> list[str]:
+    """A hit skips the `__call__` of the app's own class, as it does a decorator."""
+    calls = [vars(cls).get("__call__") for cls in _behind_the_cache(task_class)]
+    return [call.__qualname__ for call in calls if call and not only_runs(without_harmless(call))]
 
 
 def _is_not_sentrys(function: Callable[..., Any]) -> bool:
@@ -321,8 +344,9 @@ def _check_function(plan: Plan) -> None:
 
 
 def _is_users(function: Callable[..., Any]) -> bool:
-    """False for what Celery wraps a task's function in, for `autoretry_for` or `pydantic`."""
-    return not getattr(function, "__globals__", {}).get("__name__", "").startswith("celery.")
+    """False for `watch_run`'s wrapper, and Celery's for `autoretry_for` or `pydantic`."""
+    module = getattr(function, "__globals__", {}).get("__name__", "")
+    return not module.startswith(("celery.", "cache_middleware."))
 
 
 def _on_commit(publish: Callable[[], Any]) -> None:

@@ -107,14 +107,13 @@ class Apps:
         cached = [name for name, each in app.tasks.items() if getattr(each, "cache", None)]
         for name in [task] if task else cached or [""]:  # one that only uses send_task has none
             queue = routes.usual_queue(app, name)
-            keyspaces = {
-                report.keyspace
-                for report in reports
-                if queue in report.queues and (name in report.tasks or (report.tasks and not name))
-            }
+            serving = [r for r in reports if name in r.tasks or (r.tasks and not name)]
+            # An app with no worker of its own may send the task to any queue.
+            is_any_queue = name and all(report.keyspace != ours for report in reports)
+            keyspaces = {each.keyspace for each in serving if is_any_queue or queue in each.queues}
             if keyspaces and ours not in keyspaces:
                 raise ConfigurationError(
-                    f"the workers of the queue {queue} keep their entries under {min(keyspaces)}*, "
+                    f"the workers of {name or queue} keep their entries under {min(keyspaces)}*, "
                     f"but this app invalidated {ours}*. Give all processes the same app name or "
                     "task_cache_prefix"
                 )

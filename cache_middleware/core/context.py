@@ -1,9 +1,13 @@
 """What travels with a call: its tenant, its user, its session and how it may use the cache."""
 
+import inspect
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any, Literal, NamedTuple
+from uuid import uuid4
 
 from cache_middleware.core.errors import warn_once
 
@@ -22,7 +26,7 @@ class CallContext(NamedTuple):
     ancestors: tuple[str, ...] = ()
     user: str | None = None
     allows_default: bool = True  # False where a message named a tenant that cannot be read
-    # The running task's headers, by their names in a key. Whatever it calls can read them too.
+    # The running task's headers and queue, by their names in a key. All that it calls can see them.
     headers: Mapping[str, Any] = {}
 
 
@@ -32,18 +36,21 @@ current: ContextVar[CallContext] = ContextVar("cache_middleware", default=CallCo
 span: ContextVar[str | None] = ContextVar("cache_middleware_span", default=None)
 
 
+# Open blocks that the calls which they are meant for cannot see, as in a sync FastAPI dependency.
+_stranded: set["_Identity"] = set()
+
 # Called as a block begins, until it returns True: it sets up whatever carries contexts elsewhere.
 set_up_carrier: Callable[[], bool] | None = None
 
 
 def tenant(name: str) -> AbstractContextManager[None]:
     """Make the calls in the block, and every task that they start, belong to a tenant."""
-    return changed(tenant=_text("tenant", name))
+    return _Identity({"tenant": _text("tenant", name)})
 
 
 def user(id: str) -> AbstractContextManager[None]:
     """Make the calls in the block, and every task that they start, private to one end user."""
-    return changed(user=_text("user", id))
+    return _Identity({"user": _text("user", id)})
 
 
 def session(id: str) -> AbstractContextManager[None]:
@@ -59,6 +66,19 @@ def refresh() -> AbstractContextManager[None]:
 def bypass() -> AbstractContextManager[None]:
     """Make the calls in the block neither read, join nor store."""
     return changed(mode="bypass")
+
+
+def effective() -> CallContext:
+    """The current context. A call that may have missed a stranded block shares nothing."""
+    context = current.get()
+    if not _stranded:
+        return context
+    fields = {field for block in _stranded.copy() for field in block.fields}
+    if "tenant" in fields and context.tenant is None:
+        context = context._replace(allows_default=False)
+    if "user" in fields and context.user is None:
+        context = context._replace(user=uuid4().hex)
+    return context
 
 
 def tenant_or_current(name: str | None) -> str | None:
@@ -77,7 +97,7 @@ class _Change:
     """Not a @contextmanager, which writes to a passing exception and so breaks a frozen one."""
 
     def __init__(self, fields: dict[str, Any]) -> None:
-        self._fields = fields
+        self.fields = fields
 
     def __enter__(self) -> None:
         global set_up_carrier
@@ -86,7 +106,7 @@ class _Change:
         if hasattr(self, "_token"):
             raise RuntimeError("this block has been entered before: make a new one for each `with`")
         self._before = current.get()
-        self._inside = self._before._replace(**self._fields)
+        self._inside = self._before._replace(**self.fields)
         self._token = current.set(self._inside)
 
     def __exit__(self, *_: object) -> None:
@@ -100,6 +120,29 @@ class _Change:
                     "A `with tenant(...)` block ended in another context than it began in, so the "
                     "calls in between did not see it. See docs/frameworks.md."
                 )
+
+
+class _Identity(_Change):
+    """A tenant's or a user's block."""
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        if (frame := sys._getframe(1)).f_code.co_flags & inspect.CO_GENERATOR and _is_step(frame):
+            _stranded.add(self)
+
+    def __exit__(self, *_: object) -> None:
+        _stranded.discard(self)
+        super().__exit__()
+
+
+def _is_step(frame: FrameType | None) -> bool:
+    """Whether AnyIO runs this generator's step in a copy of the context, and throws that away."""
+    while frame and (
+        frame.f_code.co_flags & inspect.CO_GENERATOR
+        or frame.f_globals.get("__name__") in ("contextlib", "starlette.concurrency")
+    ):
+        frame = frame.f_back
+    return frame is not None and frame.f_globals.get("__name__", "").startswith("anyio.")
 
 
 def _text(what: str, value: object) -> str:

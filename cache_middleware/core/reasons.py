@@ -14,11 +14,13 @@ REASONS = {
     "register_type",
     "bad_option": "a function or template of its policy raised. Make it accept every call and "
     "result",
-    "decorated": "its function has a decorator that a hit would skip, which may be an access "
-    "check. Put the decorator above the cache, or say `skip_decorators=True` if skipping is safe",
+    "decorated": "a hit would skip a decorator, or the `__call__` of the app's task class, which "
+    "may be an access check. Put it above the cache or in a `base=`, or say "
+    "`skip_decorators=True` if skipping is safe",
     "dependency": "its result was made from a cached call that left no fresh entry to depend on. "
     "Store that call too, with `tags` in place of `vary`",
     "wrote": "it called a write, which a hit would skip. Make the write outside the cached call",
+    "invalidated": "its key may have been invalidated since the miss that it answers",
     "cancelled": "it was cancelled and went on, so its result may be partial. Let CancelledError "
     "through",
     "cut_off": "the provider cut its reply off or filtered it. Allow the model more tokens",
@@ -55,7 +57,7 @@ REASONS = {
     "disabled": "its caching is switched off. Switch it on with `celery cache enable`",
     "bypass": "it was called inside `with bypass()`",
 }
-_ASKED_FOR = {"bypass", "disabled"}
+_ASKED_FOR = {"bypass", "disabled", "invalidated"}
 
 
 def warn_uncached(task: str, reason: str, detail: str = "") -> None:

@@ -1,6 +1,9 @@
 """Recognises a model's reply that its provider marks as cut off or filtered. It imports no SDK."""
 
+import json
+import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from enum import Enum
 from itertools import chain, islice
 from typing import Any
@@ -30,10 +33,14 @@ _REASON_HOLDERS = {
     "incomplete_details": "reason",
 }
 _TELLING_FIELDS = frozenset({*_FINISH_FIELDS, *_STOP_FIELDS, *_REASON_HOLDERS, "status"})
+_IN_JSON = re.compile(r'(eason|"status)": ?"')
 
 
 def is_cut_off(value: Any) -> bool:
-    """Whether the value is, or holds, such a reply: as an SDK's object or dumped to a dict."""
+    """Whether the value is, or holds, such a reply: as an SDK's object, a dict or JSON."""
+    if type(value) is str and value.startswith(("{", "[")) and _IN_JSON.search(value):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
     if type(value) in _SCALARS:
         return False
     level = [value]

@@ -74,7 +74,7 @@ def _owner(keyspace: Keyspace, own: Audience, *, is_global: bool) -> str | None:
 
 def own_audience(host: Host, call: Call) -> Audience:
     tenant = host.tenant() if call.tenant is None else call.tenant
-    return Audience(tenant, context.current.get().user)
+    return Audience(tenant, context.effective().user)
 
 
 def is_quick_to_admit(plan: Plan, call: Call) -> bool:

@@ -106,7 +106,8 @@ class Cache:
     def invalidate_task(self, task: Named) -> int:
         """Drop the current tenant's entries of a task or function, and return the count."""
         pipeline = getattr(task, "cache_pipeline", None)
-        scope = pipeline.plan.policy.scope if pipeline else "tenant"
+        # Inside a tenant its entries go too, since another release may not be global.
+        scope = pipeline.plan.policy.scope if pipeline and self.tenant() is None else "tenant"
         return self._invalidate(tag_id("task", name_of(task)), scope, name_of(task))
 
     def forget_user(self, id: str) -> int:
@@ -179,7 +180,7 @@ class Cache:
 
     def tenant(self) -> str | None:
         """The current tenant, or else the default."""
-        current = context.current.get()
+        current = context.effective()
         if current.tenant is None and current.allows_default:
             return self.settings.default_tenant
         return current.tenant

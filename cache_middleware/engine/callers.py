@@ -18,6 +18,7 @@ class Caller:
     may_follow = True
     may_lead = True  # one that may not is only told of a miss
     counts_misses = False  # for one that may not lead, and that nobody leads for
+    fence_digits: int | None = None  # for one that stores values itself: see store/lua/fences.lua
     can_retry = False
     holds_up_loop = False  # an event loop in another thread stands still until it is answered
     id: str | None = None  # the same for every attempt of a queued call

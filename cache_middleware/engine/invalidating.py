@@ -27,18 +27,20 @@ def invalidate(pipeline: Pipeline, forms: Iterable[Form]) -> int:
     bound = [plan.parameters.bind(single.args, single.kwargs) for single in singles]
     if host.settings.address is None:
         return 0
-    store, tenant = host.store, None
-    if plan.policy.scope != "global" and (tenant := host.tenant()) is None:
+    store, tenant, is_global = host.store, host.tenant(), plan.policy.scope == "global"
+    if tenant is None and not is_global:
         raise NoTenantError
-    namespace = store.keyspace.shared if tenant is None else store.keyspace.of(tenant)
-    calls = {}
-    for passed in bound:
-        with suppress(EncodingError):  # in this form it has never been cached
-            calls[plan.digest(tenant, passed)] = passed
-    keys = [Key(namespace, plan.task, call, "", (plan.task_tag,)) for call in calls]
-    dropped = sum(upkeep.invalidate_key(store, key, plan.signature) for key in keys)
-    if pipeline.semantic:
-        dropped += pipeline.semantic.invalidate(tenant, [(key, calls[key.call]) for key in keys])
+    dropped = 0
+    for owner in {tenant, None}:  # another release may give the task another scope
+        namespace = store.keyspace.shared if owner is None else store.keyspace.of(owner)
+        calls = {}
+        for passed in bound:
+            with suppress(EncodingError):  # in this form it has never been cached
+                calls[plan.digest(owner, passed)] = passed
+        keys = [Key(namespace, plan.task, call, "", (plan.task_tag,)) for call in calls]
+        dropped += sum(upkeep.invalidate_key(store, key, plan.signature) for key in keys)
+        if pipeline.semantic and owner is not None:
+            dropped += pipeline.semantic.invalidate(owner, [(key, calls[key.call]) for key in keys])
     return dropped
 
 

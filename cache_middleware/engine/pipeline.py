@@ -25,7 +25,14 @@ from cache_middleware.semantic.policy import Semantic
 from cache_middleware.store import upkeep, values
 from cache_middleware.store.encryption import DecryptionError
 from cache_middleware.store.fleet import View
-from cache_middleware.store.flights import Flight, Granted, Lookup, PreparedResult, fall_back
+from cache_middleware.store.flights import (
+    Flight,
+    Granted,
+    Lookup,
+    Missed,
+    PreparedResult,
+    fall_back,
+)
 from cache_middleware.store.known import known
 from cache_middleware.store.leases import Ending, Lease
 from cache_middleware.store.runs import Dependency, Host, Run, running
@@ -58,7 +65,12 @@ class Pipeline:
             from cache_middleware.semantic.layer import SemanticLayer
 
             self._semantic = SemanticLayer(
-                plan.policy, plan.parameters, plan.digest, lambda: plan.version, self.host
+                plan.policy,
+                plan.function,
+                plan.parameters,
+                plan.digest,
+                lambda: plan.version,
+                self.host,
             )
         return self._semantic
 
@@ -68,15 +80,19 @@ class Pipeline:
             await take_turn()
         reports = [observer(self.plan.task, call) for observer in self.host.observers]
         result = None
+        if reader := running.get():
+            reader.step.begin_call()
         try:
             result = await self._answer(call, driver)
         finally:
             for report in reports:
                 if report:
                     report(result)
-            if result is None and (reader := running.get()):
+            if reader:
+                reader.step.end_call()
+            if reader and result is None:
                 reader.refuse_storing(Uncached("dependency", f"{self.plan.task} was interrupted"))
-        if result.dependency and (reader := running.get()):
+        if reader and result.dependency:
             reader.read(result.dependency)
         return result
 
@@ -96,6 +112,8 @@ class Pipeline:
             view = view or store.fleet.view()
         except CacheUnavailableError as error:
             return Uncached("unavailable", str(error))
+        if view.is_just_back:
+            return Uncached("unavailable", "other processes may still owe it invalidations")
         if self.plan.task in view.disabled:
             return Uncached("disabled")
         return None if view.has_key else Uncached("wrong_key")
@@ -185,6 +203,8 @@ class Pipeline:
                     ticket = found.ticket
                 case PreparedResult():
                     return Result(Outcome.HIT, key=key, spans=(found.span,))
+                case Missed():
+                    return Result(None, key=key, mark=found.mark)
                 case Uncached():
                     return found
                 case None:
@@ -313,6 +333,8 @@ def lookup_args(call: Call, reader: Run | None, settings: Settings) -> dict[str,
         args["follower"] = call.result_id
     if caller.counts_misses:
         args["counts_misses"] = True
+    if caller.fence_digits is not None:
+        args["fence_digits"] = caller.fence_digits
     if caller.can_retry:
         args |= {"can_retry": True, "id": caller.id, "attempt": caller.attempt}
     if caller.time_limit:

@@ -27,6 +27,7 @@ class Result(NamedTuple):
     parked_on: Flight | None = None
     spans: Sequence[str | None] = ()  # of the runs that made the value, where `stored` cannot say
     emitted: Stream | None = None  # by the call's own run
+    mark: bytes | None = None  # of a miss, for a caller that stores the value itself
 
     @property
     def stream(self) -> Stream | None:

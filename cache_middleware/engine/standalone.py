@@ -16,17 +16,20 @@ from cache_middleware.engine.cache import Cache
 from cache_middleware.engine.callers import Call, Caller
 from cache_middleware.engine.drivers import ASYNCIO, BLOCKING, refuse_coroutine
 from cache_middleware.engine.functions import awaitable
+from cache_middleware.engine.misses import Misses, awaitable_for_task
 from cache_middleware.engine.pipeline import Pipeline
 from cache_middleware.engine.plan import Plan
-from cache_middleware.engine.results import Result
+from cache_middleware.engine.results import Result, veto_of
 from cache_middleware.engine.settings import Settings
 from cache_middleware.keys.binding import Arguments
 from cache_middleware.keys.digests import digest
 from cache_middleware.store import upkeep
 from cache_middleware.store.encryption import Keys
-from cache_middleware.store.leases import Ending, put
+from cache_middleware.store.leases import Ended, Ending, put
+from cache_middleware.store.runs import Dependency, running
 from cache_middleware.store.statistics import Stats
 from cache_middleware.store.store import Limits
+from cache_middleware.store.values import Source
 
 T = TypeVar("T")
 
@@ -114,8 +117,9 @@ class Reader(Caller):
     may_follow = may_lead = False
 
 
-class _CountingReader(Reader):
+class _KeyReader(Reader):
     counts_misses = True
+    fence_digits = 3  # so a tenant has 4,096 marks at most
 
 
 class StandaloneEntries(Standalone):
@@ -124,6 +128,7 @@ class StandaloneEntries(Standalone):
     def __init__(self, cache: Cache, ttl: Seconds) -> None:
         self._ttl = checks.seconds("ttl", ttl)
         super().__init__(cache, Exact(ttl))
+        self._misses = Misses()
         cache.observers.clear()  # a lookup is no call
 
     def sweep(self) -> int:
@@ -143,10 +148,19 @@ class StandaloneEntries(Standalone):
     def _put(self, call: Call, admitted: Admitted, ending: Ending) -> bool:
         """Whether the value was stored. If not, the one that it should replace goes too."""
         store = self._cache.store
-        if uncached := self._missing_key() or put(store, admitted.key, ending).uncached:
-            self._pipeline.note_uncached(call, uncached)
-            upkeep.drop_soon(store, admitted.key, wait=False)
-        return not uncached
+        fence = {"mark": self._misses.take(call), "fence_digits": call.caller.fence_digits}
+        key, missing = admitted.key, self._missing_key()
+        ended = Ended(uncached=missing) if missing else put(store, key, ending, **fence)
+        if ended.uncached:
+            self._pipeline.note_uncached(call, ended.uncached)
+            upkeep.drop_soon(store, key, wait=False)
+        if reader := running.get():  # its next run would read the value, so it depends on that
+            sources = [Source.of(store, key, ended.serial)] if ended.serial else []
+            veto = veto_of(self._pipeline.plan, is_fresh=ended.is_entry)
+            reader.read(
+                Dependency(admitted.audience, sources, veto, ended.is_entry, ended.is_entry)
+            )
+        return not ended.uncached
 
     def _missing_key(self) -> Uncached | None:
         """A process without the key must not leave plain text in an encrypted cache."""
@@ -159,12 +173,14 @@ class StandaloneEntries(Standalone):
         admitted = self._pipeline.admit(call)
         if isinstance(admitted, Uncached):
             raise NoTenantError
-        key = admitted.key
-        return admitted, upkeep.invalidate_call(self._cache.store, key.namespace, key.call)
+        key, fence = admitted.key, {"task": self.name, "fence_digits": call.caller.fence_digits}
+        return admitted, upkeep.invalidate_call(self._cache.store, key.namespace, key.call, **fence)
 
-    def _is_found(self, result: Result) -> bool:
+    def _is_found(self, call: Call, result: Result) -> bool:
         if result.uncached:
             warn_uncached(self.name, *result.uncached)
+        if result.outcome is None:
+            self._misses.note(call, result)
         return result.outcome is not None
 
 
@@ -210,12 +226,12 @@ class ToolResultCache(StandaloneEntries):
         return f"{quote(tenant, safe='', errors='surrogatepass')}:{digest(tenant, tool, args)}"
 
     def get(self, key: str, default: Any = None) -> Any:
-        result = BLOCKING.complete(self._pipeline.call(_call_of(key), BLOCKING))
-        return result.value if self._is_found(result) else default
+        result = BLOCKING.complete(self._pipeline.call(call := _call_of(key), BLOCKING))
+        return result.value if self._is_found(call, result) else default
 
     async def aget(self, key: str, default: Any = None) -> Any:
-        result = await self._pipeline.call(_call_of(key), ASYNCIO)
-        return result.value if self._is_found(result) else default
+        result = await self._pipeline.call(call := _call_of(key), ASYNCIO)
+        return result.value if self._is_found(call, result) else default
 
     def set(self, key: str, value: Any, ttl: Seconds | None = None) -> bool:
         """Whether the value was stored. If not, the value that it should replace goes too."""
@@ -227,11 +243,11 @@ class ToolResultCache(StandaloneEntries):
         """Drop an entry and return 1, or 0 if there was none. Raises CacheUnavailableError."""
         return self._drop(_call_of(key))[1]
 
-    aset, ainvalidate = awaitable(set), awaitable(invalidate)
+    aset, ainvalidate = awaitable_for_task(set), awaitable(invalidate)
 
 
 def _call_of(key: str) -> Call:
     tenant, colon, call = checks.text("key", key).partition(":")
     if not colon or len(call) != _DIGEST_LENGTH:
         raise ValueError("a key must come from hash_key(tenant, tool, args)")
-    return Call([call], {}, _CountingReader(), tenant=unquote(tenant, errors="surrogatepass"))
+    return Call([call], {}, _KeyReader(), tenant=unquote(tenant, errors="surrogatepass"))

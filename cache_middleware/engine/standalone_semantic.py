@@ -10,6 +10,7 @@ from cache_middleware.engine.cache import Cache
 from cache_middleware.engine.callers import Call
 from cache_middleware.engine.drivers import BLOCKING
 from cache_middleware.engine.functions import awaitable
+from cache_middleware.engine.misses import awaitable_for_task
 from cache_middleware.engine.results import dependency_on
 from cache_middleware.engine.settings import Settings
 from cache_middleware.engine.standalone import Reader, StandaloneEntries
@@ -36,6 +37,10 @@ class Match(NamedTuple):
     similarity: float
     text: str  # as it was stored
     reason: str
+
+
+class _TextReader(Reader):
+    fence_digits = 0  # any text that is invalidated may be a rewording of this one
 
 
 class SemanticCache(StandaloneEntries):
@@ -96,7 +101,7 @@ class SemanticCache(StandaloneEntries):
         if (admitted := self._admit(call)) is None:
             return None
         exact, key = BLOCKING.complete(self._pipeline.call(call, BLOCKING)), admitted.key
-        if self._is_found(exact):
+        if self._is_found(call, exact):
             return Match(exact.value, 1.0, text, "the texts are equal")
         if exact.uncached:
             return None
@@ -108,6 +113,7 @@ class SemanticCache(StandaloneEntries):
             warn_uncached(self.name, "unavailable", str(error))
             return None
         if decision and decision.stored:
+            self._misses.take(call)
             if reader := running.get():
                 store, plan = self._cache.store, self._pipeline.plan
                 reader.read(dependency_on(decision.stored, store, admitted, plan))
@@ -125,7 +131,8 @@ class SemanticCache(StandaloneEntries):
             dropped += self._finder.forget(admitted.key.namespace, self._scope, text)
         return dropped
 
-    astore, afind, ainvalidate = awaitable(store), awaitable(find), awaitable(invalidate)
+    astore, afind = awaitable_for_task(store), awaitable_for_task(find)
+    ainvalidate = awaitable(invalidate)
 
     def _query(self, key: Key, text: str) -> Query | None:
         """None where only the equal text can match."""
@@ -144,4 +151,6 @@ class SemanticCache(StandaloneEntries):
 
 
 def _call_of(text: str, tenant: str | None) -> Call:
-    return Call([checks.text("text", text)], {}, Reader(), tenant=context.tenant_or_current(tenant))
+    return Call(
+        [checks.text("text", text)], {}, _TextReader(), tenant=context.tenant_or_current(tenant)
+    )

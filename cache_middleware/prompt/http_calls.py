@@ -13,11 +13,13 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import lru_cache, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from cache_middleware.core.classes import packages_of
 from cache_middleware.core.errors import is_interruption
 from cache_middleware.keys.chats import chat_key
 from cache_middleware.keys.digests import short_digest
+from cache_middleware.keys.versions import code_version
 from cache_middleware.prompt.apis import EMBEDDINGS, Api, Reply, is_answer
 from cache_middleware.prompt.embeddings import inputs_of
 from cache_middleware.prompt.exchange import Exchange
@@ -35,6 +37,9 @@ _NOT_IN_KEY = re.compile(
     rf"|traceparent|tracestate|baggage|sentry-trace|x-datadog-.*|(x-)?b3(-.*)?|{_CAST_TO_HEADER}",
     re.IGNORECASE,
 )
+_HTTPXS_HEADERS = ("accept", "accept-encoding", "connection")
+
+_known_additions: "WeakKeyDictionary[Any, list[Any]]" = WeakKeyDictionary()
 
 
 class HttpCall:
@@ -64,6 +69,7 @@ class HttpCall:
             _bare_url(client.base_url),
             _shaping(client.default_headers, options.headers),
             _shaping(client.default_query, options.params),
+            *_additions(client._client),
         ]
         fields = {name: self.request[name] for name in sorted(self.request)}
         fields.pop("prompt_cache_key", None)  # it only routes, and frameworks make it at random
@@ -164,6 +170,22 @@ def reply_of(response: Any, body: bytes, *, is_stream: bool = False) -> Reply:
 def _given(*layers: Any) -> dict[str, Any]:
     merged = {name: value for layer in layers if layer for name, value in layer.items()}
     return {name: value for name, value in merged.items() if not is_omitted(value)}
+
+
+def _additions(http_client: Any) -> list[Any]:
+    """What the user's own `http_client` may add to a request, as it was when first used."""
+    if http_client not in _known_additions:
+        headers = {n: v for n, v in http_client.headers.items() if n not in _HTTPXS_HEADERS}
+        transport = type(http_client._transport)
+        code = [*http_client.event_hooks["request"]]
+        code += [] if transport.__module__.startswith("httpx") else [transport]
+        found = (
+            _shaping(headers),
+            _shaping(dict(http_client.params)),
+            code and code_version(code)[0],
+        )
+        _known_additions[http_client] = [short_digest(found)] if any(found) else []
+    return _known_additions[http_client]
 
 
 def _shaping(*layers: Any) -> list[Any]:

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
-from cache_middleware.core.errors import CacheUnavailableError, is_interruption
+from cache_middleware.core.errors import CacheUnavailableError, is_interruption, warn_once
 from cache_middleware.keys.binding import Arguments, Parameters
 from cache_middleware.semantic.charging import charged_to_savings
 from cache_middleware.semantic.embedding.embedder import EmbeddingError
@@ -13,7 +13,12 @@ from cache_middleware.semantic.finder import Decision, Finder, Query, form_tags
 from cache_middleware.semantic.learning import forgetting
 from cache_middleware.semantic.learning.online import Consultation, Learning
 from cache_middleware.semantic.matching import is_about_now
-from cache_middleware.semantic.messages import latest_text, makes_text_literal, split_prompt
+from cache_middleware.semantic.messages import (
+    instruction_in,
+    latest_text,
+    makes_text_literal,
+    split_prompt,
+)
 from cache_middleware.semantic.policy import NOW_SECONDS, Semantic
 from cache_middleware.semantic.records import Kind, MatchRecord, keep_record, shown_answer
 from cache_middleware.store import upkeep
@@ -55,6 +60,7 @@ class SemanticLayer:
     def __init__(
         self,
         policy: Semantic,
+        function: Callable[..., object],
         parameters: Parameters,
         digest: Callable[[str | None, Arguments], str],
         version: Callable[[], str],
@@ -62,7 +68,16 @@ class SemanticLayer:
     ) -> None:
         self._policy, self._parameters, self._digest = policy, parameters, digest
         self._host, self.store = host, host.store
-        self._finder = Finder(self.store, policy.embedder, policy.threshold, policy.verify)
+        is_literal = instruction_in(function)
+        if is_literal:
+            warn_once(
+                f"{getattr(function, '__name__', 'A task')} seems to translate or correct its "
+                "text, so the rules match no rewording for it. Use Exact."
+            )
+        # What is learned rests on the task's own answers, whatever it does with the text.
+        self._is_exact = is_literal and not policy.max_error
+        threshold = 1.0 if is_literal else policy.threshold
+        self._finder = Finder(self.store, policy.embedder, threshold, policy.verify)
         self.learning = Learning(policy, host, version) if policy.max_error else None
         self.prepare = self._finder.prepare
 
@@ -188,8 +203,10 @@ class SemanticLayer:
         parameters, argument = self._parameters, self._policy.argument
         arguments = parameters.with_defaults(passed)
         prompt = split_prompt(arguments.pop(argument))
-        keyed = [value for name, value in arguments.items() if name not in self._policy.ignore]
-        if prompt is None or makes_text_literal(keyed):
+        keyed = {name: each for name, each in arguments.items() if name not in self._policy.ignore}
+        names = [name for name, each in keyed.items() if each]
+        names += keyed.get(parameters.extra_keywords or "", ())
+        if prompt is None or self._is_exact or makes_text_literal([keyed, names]):
             return None
         rest = prompt.rest if self._policy.key else ["scope", prompt.rest]
         others = passed | {argument: rest}

@@ -2,13 +2,19 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
+from types import FunctionType
 from typing import Any, NamedTuple
 
+from cache_middleware.keys.bytecode import Summary
+from cache_middleware.keys.decorators import closure_of, peel
+from cache_middleware.semantic.matching.lexicon import cue
 from cache_middleware.semantic.matching.passages import introduces_material
 from cache_middleware.semantic.matching.tokens import works_on_text
 
 MAX_TEXT_LENGTH = 100_000
+_END_LENGTH = 1000  # an instruction stands before or after a long text, and searching all is slow
 
 # OpenAI Chat and Anthropic, OpenAI Responses, and Bedrock Converse, whose blocks have no type.
 _TEXT_BLOCK_TYPES = ("text", "input_text", None)
@@ -35,13 +41,31 @@ def split_prompt(value: object) -> Prompt | None:
 
 
 def latest_text(value: object) -> str:
-    """A string, or all that a chat's last message says, whether or not it may match by meaning."""
-    return "\n".join(_texts_in(value[-1:] if isinstance(value, list | tuple) else value))
+    """A string, or a chat's last message and the user's request before it, which it follows up."""
+    if isinstance(value, list | tuple):
+        value = [*islice(filter(_split_message, reversed(value[:-1])), 1), *value[-1:]]
+    return "\n".join(_texts_in(value))
 
 
 def makes_text_literal(others: object) -> bool:
     """Whether any text in `others`, such as a system prompt, says to translate or proofread."""
-    return any(map(works_on_text, _texts_in(others)))
+    return any(map(_is_instruction, _texts_in(others)))
+
+
+def instruction_in(function: Callable[..., Any]) -> bool:
+    """Whether a body's own names and prompts say to translate or proofread."""
+    function = peel(function)[1]
+    if not isinstance(function, FunctionType):
+        return False
+    code, held = Summary(function.__code__), function.__globals__ | dict(closure_of(function))
+    values = [held.get(name) for name in (*code.names, *function.__code__.co_freevars)]
+    names = code.names - {"translation"}  # Django's module
+    return makes_text_literal([function.__name__, names, code.strings, values])
+
+
+def _is_instruction(text: str) -> bool:
+    ends = text if len(text) < 2 * _END_LENGTH else f"{text[:_END_LENGTH]} {text[-_END_LENGTH:]}"
+    return works_on_text(text) or cue("works on a text").search(ends) is not None
 
 
 def _texts_in(value: object) -> Iterator[str]:

@@ -16,6 +16,7 @@ class Breaker:
 
     def __init__(self, probe: Callable[[], object]) -> None:
         self.cause: str | None = None  # set while the breaker is open
+        self.back_at = 0.0  # when the last outage ended
         self.on_recovery: list[Callable[[], None]] = []
         self._probe = probe
         self.start_anew()
@@ -52,7 +53,7 @@ class Breaker:
             self._probe()
         except CacheUnavailableError:
             return False
-        self.cause = None
+        self.back_at, self.cause = time.monotonic(), None
         self._probing.release()
         for callback in self.on_recovery:
             callback()

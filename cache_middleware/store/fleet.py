@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from cache_middleware.core.errors import CacheUnavailableError, ConfigurationError
 from cache_middleware.keys.versions import Version
+from cache_middleware.store.owed import PATIENCE
 from cache_middleware.store.reports import Report, Reports
 from cache_middleware.store.scripts import Script
 from cache_middleware.store.server import Server
@@ -19,6 +20,8 @@ _READ = Script("store/read_fleet")
 _ANNOUNCE = Script("store/announce", when_full=True)
 _TRUSTED_FOR = 1.0
 _SILENT_AFTER = 15.0  # as in announce.lua
+# What a process needs to deliver what it owes: a connection's timeout, and the next try.
+_HEAD_START = 2.0
 
 
 class View(NamedTuple):
@@ -27,6 +30,7 @@ class View(NamedTuple):
     reports: list[Report]  # of live workers
     trusted_until: float
     has_key: bool = True  # whether this process can read what the fleet encrypts
+    is_just_back: bool = False  # after an outage so long that a write may not have waited it out
 
     def version_for(self, task: str, queue: str | None, ours: Version) -> str | None:
         """The version that a queued call would run under. None if only a worker can tell."""
@@ -65,6 +69,7 @@ class Fleet:
                 self._reports.with_ids(ids),
                 now + _TRUSTED_FOR,
                 self._join_encryption(key_id and key_id.decode(errors="replace")),
+                self._is_just_back(now),
             )
         return self._view
 
@@ -94,6 +99,11 @@ class Fleet:
         self._started, replaced = self._server.run(_ANNOUNCE, self._prefix + "versions", args)
         if is_first and (replaced or is_news):
             time.sleep(_TRUSTED_FOR)
+
+    def _is_just_back(self, now: float) -> bool:
+        back_at, last_answer = self._server.breaker.back_at, self._view.trusted_until - _TRUSTED_FOR
+        was_long = self._view.is_just_back or back_at - last_answer >= PATIENCE
+        return was_long and now < back_at + _HEAD_START
 
     def _join_encryption(self, in_use: str | None) -> bool:
         """Whether this process has the key in use. If so, its first key becomes that one.

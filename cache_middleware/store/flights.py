@@ -81,7 +81,13 @@ class PreparedResult(NamedTuple):
     span: str | None = None  # in a reply: of the run that made the entry
 
 
-Found = Stored | Flight | Granted | PreparedResult | Uncached | None
+class Missed(NamedTuple):
+    """A miss for a caller that stores the value itself."""
+
+    mark: bytes  # see lua/fences.lua
+
+
+Found = Stored | Flight | Granted | PreparedResult | Missed | Uncached | None
 
 
 class Lookup:
@@ -133,6 +139,8 @@ class Lookup:
                 return Flight(
                     self.key, ticket, bool(is_backing_off), age / 1000, None, span and span.decode()
                 )
+            case [b"miss", mark]:
+                return Missed(mark)
             case [b"prepared", span] if self._prepared:
                 return self._prepared._replace(span=span.decode()) if span else self._prepared
         return _REASONS.get(reply[0])

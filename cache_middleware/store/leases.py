@@ -117,13 +117,13 @@ def back_off(store: Store, leases: Sequence[Lease], seconds: float) -> None:
         renew(store, leases, back_off=seconds)
 
 
-def put(store: Store, key: Key, ending: Ending) -> Ended:
-    """Store an entry that no flight has led to."""
+def put(store: Store, key: Key, ending: Ending, **more: Any) -> Ended:
+    """Store an entry that no flight has led to. `more` goes to lua/put.lua."""
     try:
         args, blobs, detail = _prepare(store, key, ending, new_token())
         if args["refusal"]:
             return Ended(uncached=Uncached(args["refusal"], detail))
-        refusal, is_over, serial = store.run(_PUT, key.namespace, args, *blobs)
+        refusal, is_over, serial = store.run(_PUT, key.namespace, args | more, *blobs)
     except CacheUnavailableError as error:
         return Ended(uncached=Uncached("unavailable", str(error)))
     _tidy_if(is_over, store, key)

@@ -12,7 +12,7 @@ from cache_middleware.core.forks import restart_after_fork
 from cache_middleware.store.breaker import Breaker
 
 _RETRY_INTERVAL = 0.1
-_PATIENCE = 5.0
+PATIENCE = 5.0
 _MOST_OWED = 100_000
 
 
@@ -44,7 +44,7 @@ class Owed:
                 return True
         with self._changed:
             if not self.pending:
-                self._patience_ends = time.monotonic() + _PATIENCE
+                self._patience_ends = time.monotonic() + PATIENCE
                 atexit.register(self._report_loss)
                 threading.Thread(target=self._run, name="cache-owed", daemon=True).start()
             if len(self.pending) >= _MOST_OWED:

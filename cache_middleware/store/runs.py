@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from cache_middleware.core import checks, context
 from cache_middleware.core.outcomes import Uncached
 from cache_middleware.store.keyspace import tag_id
+from cache_middleware.store.steps import LastStep
 from cache_middleware.store.store import Store
 from cache_middleware.store.values import Source
 
@@ -67,6 +68,7 @@ class Run:
         self.audiences: set[Audience] = set()
         self.tags: set[str] = set()
         self.last: Source | None = None  # the entry of the last cached call, if it has one
+        self.step: LastStep = self.outer.step if self.outer and not is_cached else LastStep()
         self.veto: Uncached | None = None  # why the result must not be stored
         self.is_shareable = True
         self.model: object = None  # what the body returned, where Celery passes on its dump
@@ -104,6 +106,8 @@ class Run:
             self.veto, self.is_shareable = _TOO_MANY, False
         if self.outer and not self._is_cached:
             self.outer.read(dependency)
+        elif dependency.sources or dependency.veto:
+            self.step.add(self.last)
 
     def begin_reading(self) -> Callable[[], None]:
         """Of a cached stream, which is no dependency until it ends. Call the result then."""

@@ -1,26 +1,35 @@
-"""Work that is handed to a thread without its context.
+"""Work that is handed to a thread or greenlet without its context.
 
 Such a thread may serve other tenants too, so it never gets the tenant. But it must not take the
 default tenant in place of the one that it has lost, and what it reads may go into the result of the
 body that started it. Python has no hook for that, so this wraps the two usual ways into a thread.
+gevent has one.
 """
 
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 from functools import cache as once
 from functools import partial, wraps
 from threading import Thread
 from typing import Any
 
-from cache_middleware.core.context import CallContext, current
+from cache_middleware.core.context import CallContext, current, effective
 from cache_middleware.store.runs import Run, running
 
 _Origin = tuple[CallContext, Run | None]
 _NOWHERE: _Origin = CallContext(), None
 
 
-@once
 def follow_threads() -> None:
+    _wrap_threads()
+    if gevent := sys.modules.get("gevent"):
+        gevent.Greenlet.add_spawn_callback(_pass_origin)
+
+
+@once
+def _wrap_threads() -> None:
     start = Thread.start
     submit: Callable[..., Any] = ThreadPoolExecutor.submit
 
@@ -40,8 +49,15 @@ def follow_threads() -> None:
     Thread.start, ThreadPoolExecutor.submit = start_with_origin, submit_with_origin  # type: ignore[method-assign]
 
 
+def _pass_origin(greenlet: Any) -> None:
+    if greenlet.gr_context is None and (origin := _origin()) != _NOWHERE:
+        greenlet.gr_context = Context()
+        greenlet.gr_context.run(current.set, origin[0])
+        greenlet.gr_context.run(running.set, origin[1])
+
+
 def _origin() -> _Origin:
-    now = current.get()
+    now = effective()
     loses_nothing = now.allows_default and (now.tenant, now.user, now.mode) == (None, None, None)
     if (run := running.get()) and run.output:
         run = Run(run.task, run.host)  # it passes on what it reads, but nobody's chunks

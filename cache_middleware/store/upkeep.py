@@ -15,13 +15,13 @@ _DISCARD = Script("store/discard", when_full=True)
 PURGE_MARK_SECONDS = 120
 
 # The keys of a tenant that no record owns.
-RECORDS = ["stats", "minutes", "recent", "quota", "warm"]
+RECORDS = ["stats", "minutes", "recent", "quota", "warm", "fences"]
 RECORDS += ["matches:hit", "matches:refusal", "matches:shadow"]
 
 
-def invalidate_call(store: Store, namespace: Namespace, call: str) -> int:
+def invalidate_call(store: Store, namespace: Namespace, call: str, **args: Any) -> int:
     """Drop a call's entries and fence its flights. Returns how many entries could still answer."""
-    return _in_steps(store, _INVALIDATE_CALL, namespace, {"call": call})[0]
+    return _in_steps(store, _INVALIDATE_CALL, namespace, {"call": call, **args})[0]
 
 
 def invalidate_key(store: Store, key: Key, signature: str | None) -> int:

@@ -7,6 +7,7 @@ from celery.result import allow_join_result
 
 from cache_middleware import Exact, Semantic, TaskCache, depends_on, user
 from tests.support.app import hold, make_app, record_run
+from worker.local import wait_until
 
 app = make_app()
 cache = TaskCache(app)
@@ -135,6 +136,16 @@ def summary(id, way):
     with allow_join_result():
         (WAYS | UNKNOWABLE_WAYS)[way](id).get(timeout=60)
     return record_run(["summary", way])
+
+
+@app.task(cache=Exact())
+def from_the_backend(id, how):
+    result_id = ticket.delay(id).id
+    if how == "get_many":
+        next(app.backend.get_many([result_id], interval=0.01))
+    else:
+        wait_until(lambda: app.backend.get_result(result_id), 60)
+    return record_run(["summary", how])
 
 
 @app.task(cache=Exact())

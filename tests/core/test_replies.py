@@ -1,3 +1,4 @@
+import json
 from dataclasses import dataclass
 from enum import Enum
 
@@ -76,6 +77,9 @@ def gemini_prompt(reason):
         lambda reply: reply.model_dump() if hasattr(reply, "model_dump") else reply,
         lambda reply: {"steps": [1, ("a", Step(reply))]},
         lambda reply: [*range(999), reply],
+        lambda reply: json.dumps(
+            reply, default=lambda each: getattr(each, "name", 0) or dict(each)
+        ),
     ],
 )
 def test_a_reply_is_cut_off_only_if_its_provider_says_so(reply, whole, cut, place):

@@ -1,5 +1,6 @@
 """The layers without Celery."""
 
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,8 +8,10 @@ import msgpack
 import pytest
 
 from cache_middleware import (
+    Cache,
     CacheUnavailableError,
     ConfigurationError,
+    Exact,
     SingleFlightRequestCache,
     ToolResultCache,
     tenant,
@@ -122,3 +125,47 @@ def test_wrong_input_is_named(redis_url):
     with pytest.raises(ConfigurationError, match="redis://") as raised:
         ToolResultCache("http://:password@localhost")
     assert "password" not in str(raised.value)
+
+
+def test_a_value_computed_across_an_invalidation_is_not_stored(redis_url):
+    cache, elsewhere = ToolResultCache(redis_url), ToolResultCache(redis_url)
+    key, other = (cache.hash_key("a", "tool", number) for number in range(2))
+    assert (cache.get(key), cache.get(other), elsewhere.invalidate(key)) == (None, None, 0)
+    assert (cache.set(key, "old"), cache.get(key)) == (False, None)
+    assert (cache.set(key, "new"), cache.set(other, "kept")) == (True, True)
+    cache.invalidate(key)
+    assert cache.set(key, "written after the invalidation")
+
+
+def test_each_asyncio_task_answers_for_its_own_miss(redis_url):
+    cache = ToolResultCache(redis_url)
+    key = cache.hash_key("a", "tool", 1)
+
+    async def fill():
+        return await cache.aget(key) or await cache.aset(key, "new")
+
+    async def slow():
+        await cache.aget(key)
+        await cache.ainvalidate(key)
+        return await asyncio.create_task(fill()), await cache.aset(key, "old")
+
+    assert asyncio.run(slow()) == (True, False)
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_cached_body_depends_on_what_it_gets_or_sets(redis_url, is_stored):
+    results, source = ToolResultCache(redis_url), ["old"]
+    key = results.hash_key("a", "tool", 1)
+
+    @Cache(redis_url, default_tenant="a").cached(Exact())
+    def summary():
+        if (value := results.get(key)) is None:
+            results.set(key, value := source[-1])
+        return value
+
+    if is_stored:
+        results.set(key, "old")
+    assert (summary(), summary.explain().outcome) == ("old", "hit")
+    source.append("new")
+    results.invalidate(key)
+    assert summary() == "new"

@@ -2,6 +2,8 @@
 
 import asyncio
 import functools
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 from celery import Celery, Task, signals
@@ -192,3 +194,71 @@ def test_a_tenant_that_a_route_adds_never_gets_the_default_tenants_entry(make_ap
 
     assert whose() == "public"
     assert whose.delay().state == "PENDING"
+
+
+@pytest.mark.parametrize("way", ["option", "annotation"])
+def test_a_body_that_calls_a_cached_tasks_run_gets_its_tags(make_app, acme, runs, way):
+    policy = {"cache": Exact(tags=["ticket"])}
+    app = make_app(task_annotations={"ticket": policy} if way == "annotation" else {})
+
+    @app.task(name="ticket", shared=False, **(policy if way == "option" else {}))
+    def ticket():
+        runs.append(1)
+        return len(runs)
+
+    @app.task(cache=Exact(), shared=False)
+    def summary():
+        return ticket.run()
+
+    assert [ticket(), summary(), summary(), ticket.run(), ticket()] == [1, 2, 2, 3, 1]
+    app.task_cache.invalidate_tag("ticket")
+    assert summary() == 4
+    app.task_cache.invalidate_task(ticket)
+    assert summary() == 5
+
+
+def test_a_class_that_calls_its_bases_run_is_cached(app, acme, runs):
+    class Base(app.Task):
+        name, cache = "base", Exact()
+
+        def run(self, x):
+            runs.append(x)
+
+    class Derived(Base):
+        name = "derived"
+
+        def run(self, x):
+            return super().run(x)
+
+    _, derived = map(app.register_task, (Base(), Derived()))
+    derived(1), derived(1)
+    assert runs == [1]
+
+
+class InFlask(Task):
+    def __call__(self, *args, **kwargs):
+        with self.flask.app_context():
+            return super().__call__(*args, **kwargs)
+
+
+class Guarded(Task):
+    def __call__(self, *args, **kwargs):
+        self.check()
+        return self.run(*args, **kwargs)
+
+
+@pytest.mark.parametrize(
+    ("task_cls", "may_skip", "count"),
+    [(InFlask, False, 1), (Guarded, False, 2), (Guarded, True, 1)],
+)
+def test_a_hit_never_skips_a_check_in_the_apps_class(
+    app_with, acme, runs, task_cls, may_skip, count
+):
+    own = {"flask": SimpleNamespace(app_context=nullcontext), "check": dict}
+
+    @app_with(task_cls).task(cache=Exact(skip_decorators=may_skip), shared=False, **own)
+    def task():
+        runs.append(1)
+
+    task(), task()
+    assert len(runs) == count

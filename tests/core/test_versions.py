@@ -49,6 +49,7 @@ def settings_class(config="", field="model: str = 'none'"):
 
 HELPER = "def f(): return 'WORD'"
 PATHS = "from pathlib import Path\nHERE = Path(__file__).parent"
+CONFIG = "import json, os\nCONFIG = json.load(open('config.json'))"
 CHANGES = {
     "own constant": case("X", "X = 'WORD'"),
     "item assignment": case("D['k']", "D = {}\nD['k'] = 'WORD'"),
@@ -152,6 +153,37 @@ CHANGES = {
     "variable by prefix": case(
         "env('MODEL')", "import os\nenv = lambda n: os.environ[f'LLM_{n}']", {"LLM_MODEL": "WORD"}
     ),
+    "variable in two parts": case(
+        "os.environ[f'{APP}_{NAME.upper()}']",
+        "import os\nAPP, NAME = 'SHOP', 'model'",
+        {"SHOP_MODEL": "WORD"},
+    ),
+    "variable of one word": case("os.environ['model'.upper()]", "import os", {"MODEL": "WORD"}),
+    "variable that a configuration names": case(
+        "os.environ[CONFIG['it']]", CONFIG, {"LLM": "WORD"}, config_dot_json='{"it": "LLM"}'
+    ),
+    "file that a configuration names": case(
+        "open(CONFIG['it']).read()", CONFIG, config_dot_json='{"it": "b/c"}', b__c="WORD"
+    ),
+    "module that a configuration names": case(
+        "importlib.import_module(CONFIG['it']).f()",
+        f"import importlib\n{CONFIG}",
+        config_dot_json='{"it": "b.c"}',
+        b__c_dot_py=HELPER,
+    ),
+    "binary file in a named folder": case(
+        "(HERE / 'models' / ('M'.lower() + '.bin')).read_text()[1:]",
+        PATHS,
+        proj__models__m_dot_bin="\0WORD",
+    ),
+    "dotenv with no name": case(
+        "dotenv.dotenv_values()['MODEL']", "import dotenv", _dot_env="MODEL=WORD"
+    ),
+    "dotenv of a stage": case(
+        "Settings().model",
+        "STAGE = 'prod'\n" + settings_class("env_file=f'.env.{STAGE}'"),
+        _dot_env_dot_prod="MODEL=WORD",
+    ),
     "variable that is no secret": case("os.getenv('SORT_KEY')", "import os", {"SORT_KEY": "WORD"}),
     "variable that only sounds like the host's": case(
         "os.getenv('BLOB_CONTAINER_NAME')", "import os", {"BLOB_CONTAINER_NAME": "WORD"}
@@ -179,6 +211,18 @@ CHANGES = {
         "from django.conf import settings",
         DJANGO,
         site_settings_dot_py="LLM = {'model': 'WORD'}",
+    ),
+    "Django setting by prefix": case(
+        "getattr(settings, 'LLM_' + 'model'.upper())",
+        "from django.conf import settings",
+        DJANGO,
+        site_settings_dot_py="LLM_MODEL = 'WORD'",
+    ),
+    "setting that Django reads": case(
+        "default_storage.url('').strip('/')",
+        "from django.core.files.storage import default_storage",
+        DJANGO,
+        site_settings_dot_py="MEDIA_URL = '/WORD/'",
     ),
     "Django setting that names code": case(
         "import_string(settings.BACKEND)()",
@@ -321,3 +365,9 @@ def test_a_version_of_ones_own_replaces_the_code_but_not_the_policy_or_the_defau
     assert [deploy("version=1"), deploy("version=1", answer="2"), deploy("version=2")] == [1, 0, 1]
     assert deploy("version=1, ttl=5") == deploy("version=1, tags=['new']") == 1
     assert deploy("version=1", "limit=20") == deploy("version=1", "limit=50") == 1
+
+
+@pytest.mark.parametrize("scopes", [("user", "global"), ("global", "user")])
+def test_an_invalidation_reaches_a_release_with_another_scope(deploy, scopes):
+    old, new = (f"scope={scope!r}" for scope in scopes)
+    assert [deploy(new), deploy(old, should_invalidate=True), deploy(new)] == [1, 1, 1]

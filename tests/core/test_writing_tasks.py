@@ -36,3 +36,17 @@ def test_a_call_that_sends_a_write_and_does_not_wait_is_not_stored(app, acme, ca
     triage(7)
     assert triage.explain(7).outcome == "miss"
     assert "it called a write" in caplog.text
+
+
+@pytest.mark.parametrize("options", [{}, {"bind": True}, {"autoretry_for": [OSError]}])
+def test_a_write_that_is_called_by_its_run_still_invalidates(app, acme, options):
+    @app.task(cache=Exact(tags=["ticket:{id}"]), shared=False)
+    def read(id): ...
+
+    @app.task(invalidates=["ticket:{id}"], shared=False, **options)
+    def close(*_, id):
+        return id
+
+    read(7), read(8)
+    assert close.run(id=7) == 7
+    assert [read.explain(id).outcome for id in (7, 8)] == ["miss", "hit"]

@@ -1,6 +1,8 @@
 """Calls from a thread that was started without a copy of the context."""
 
 import asyncio
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -106,3 +108,29 @@ def test_a_pools_thread_keeps_nothing_of_the_job_that_started_it(cache):
         with tenant("acme"):
             assert pool.submit(cache.tenant).result() is None
         assert pool.submit(cache.tenant).result() == "default"
+
+
+IN_GREENLETS = """
+import sys, gevent
+from cache_middleware import Cache, Exact, tenant
+
+cache, runs = Cache(sys.argv[1], default_tenant="default"), []
+
+@cache.cached(Exact(tags=["ticket"], version=1))
+def ticket():
+    runs.append(1)
+    return len(runs)
+
+@cache.cached(Exact(version=1))
+def summary():
+    return gevent.spawn(ticket).get()
+
+print(summary(), summary(), cache.invalidate_tag("ticket") > 0, summary())
+with tenant("acme"):
+    print(summary(), summary())
+"""
+
+
+def test_a_greenlet_of_gevent_is_followed_as_a_thread_is(redis_url):
+    printed = subprocess.check_output([sys.executable, "-c", IN_GREENLETS, redis_url], text=True)
+    assert printed.split() == ["1", "1", "True", "2", "3", "4"]

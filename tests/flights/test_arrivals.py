@@ -59,6 +59,12 @@ def test_a_function_inside_a_task_is_keyed_on_that_tasks_headers(stage, how, oth
     assert [*map(answer, ["free", "pro", "free"])] == [["free", 1], ["pro", 2], ["free", 1]]
 
 
+def test_and_on_its_queue(stage):
+    queues = ["eu", "us", "celery", "eu"]
+    runs = [value(stage.through_a_function.apply_async(queue=queue))[-1] for queue in queues]
+    assert runs == [1, 2, 3, 1]
+
+
 @pytest.mark.parametrize("how", ["apply_async", "apply"])
 def test_a_task_with_no_headers_of_its_own_shares_its_direct_calls(stage, how):
     assert stage.whose("x")[-1] == 1

@@ -56,3 +56,10 @@ def test_only_calls_that_a_cached_body_has_started_carry_their_sources(stage):
     value(result)
 
     assert "cache_sources" not in stage.app.backend.get_task_meta(result.id)
+
+
+@pytest.mark.parametrize("how", ["get_result", "get_many"])
+def test_a_result_that_is_read_straight_from_the_backend_is_a_dependency(stage, how):
+    assert [value(stage.from_the_backend.delay(7, how)) for _ in range(2)] == [1, 1]
+    stage.cache.invalidate_tag("ticket:7")
+    assert value(stage.from_the_backend.delay(7, how)) == 2

@@ -85,6 +85,13 @@ def test_an_invalidation_from_an_app_of_another_name_raises(fleet):
             invalidate()
 
 
+def test_so_it_does_where_the_call_names_its_queue(fleet):
+    name = fleet.tasks.ask.name
+    app = other_app(fleet, name, task_default_queue="unserved")
+    with pytest.raises(ConfigurationError, match="task_cache_prefix"):
+        app.tasks[name].invalidate("q")
+
+
 def test_a_write_from_an_app_of_another_name_raises_before_it_writes(fleet):
     app, written = other_app(fleet), []
 

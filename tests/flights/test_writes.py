@@ -84,6 +84,29 @@ def test_an_invalidation_outlives_an_outage_and_its_process(stage):
     assert len(stage.runs("write")) == 1
 
 
+def test_after_a_long_outage_other_processes_let_a_writes_invalidation_go_first(start_redis):
+    server = start_redis()
+    reader, writer = (Cache(server.url, default_tenant="acme") for _ in range(2))
+    rows = ["old"]
+    read = reader.cached(Exact(tags=["row"], version=1))(lambda: rows[-1])
+    write = writer.invalidates("row")(lambda: rows.append("new"))
+
+    assert (read(), read.explain().outcome) == ("old", "hit")
+    server.freeze()
+    assert read() == "old"
+    write()
+    server.thaw()
+    reasons = set()
+
+    def is_caching():
+        reasons.add((why := read.explain()).reason)
+        return why.outcome != "uncached"
+
+    wait_until(is_caching, PATIENCE)
+    assert any("may still owe" in reason for reason in reasons)
+    assert read() == "new"
+
+
 def test_a_write_inside_a_django_transaction_acts_again_on_commit(redis_url):
     printed = subprocess.check_output(
         [sys.executable, "-c", IN_A_TRANSACTION, redis_url], text=True

@@ -10,7 +10,7 @@ from fastapi import Depends, FastAPI
 from fastapi.responses import StreamingResponse
 from fastapi.testclient import TestClient
 
-from cache_middleware import tenant
+from cache_middleware import Cache, Exact, tenant, user
 from cache_middleware.core import errors
 from tests.support.pages import python_blocks
 from worker.local.binaries import PROJECT_ROOT
@@ -50,6 +50,26 @@ for name in ("acme", "globex"):
         chunks = [*Client().get(route, headers=headers), *asyncio.run(under_asgi(route, headers))]
         found[name] += [chunk.decode() for chunk in chunks]
 print(json.dumps([found, cache.tenant(), cache.stats().misses, cache.stats().uncached]))
+"""
+IN_LOCALES = """
+import contextlib, sys, django
+from django.conf import settings
+from django.utils import timezone, translation
+from cache_middleware import Cache, Exact
+
+settings.configure(TIME_ZONE="UTC")
+django.setup()
+cache = Cache(sys.argv[1], default_tenant="acme")
+
+@cache.cached(Exact(version=1))
+def today():
+    return translation.gettext("Monday"), timezone.get_current_timezone_name()
+
+for block in contextlib.nullcontext(), translation.override("de"), timezone.override("Asia/Tokyo"):
+    with block:
+        today()
+        print(*today())
+print(cache.stats().misses, cache.stats().hits)
 """
 
 
@@ -102,6 +122,29 @@ def test_a_block_in_a_sync_dependency_is_reported_and_fails_nothing(page, caplog
 
     assert TestClient(api).get("/").json() == "the report of acme"
     assert "docs/frameworks.md" in caplog.text
+
+
+@pytest.mark.parametrize("block", [tenant, user])
+def test_the_calls_that_miss_such_a_block_share_nothing(redis_url, block):
+    cache, asking, api = Cache(redis_url, default_tenant="shop"), [], FastAPI()
+
+    @cache.cached(Exact(version=1))
+    def inbox():
+        return asking[-1]
+
+    def signed_in(name: str):
+        asking.append(name)
+        with block(name):
+            yield
+
+    api.get("/", dependencies=[Depends(signed_in)])(inbox)
+    assert [TestClient(api).get(f"/?name={name}").json() for name in "ab"] == ["a", "b"]
+    assert (inbox(), inbox.explain().outcome) == ("b", "hit")
+
+
+def test_djangos_language_and_time_zone_are_in_the_key(redis_url):
+    printed = subprocess.check_output([sys.executable, "-c", IN_LOCALES, redis_url], text=True)
+    assert printed.split() == ["Monday", "UTC", "Montag", "UTC", "Monday", "Asia/Tokyo", "3", "3"]
 
 
 def test_django_keeps_streamed_responses_in_their_tenant(recipes, tmp_path):

@@ -1,5 +1,7 @@
 """SemanticCache, without Celery."""
 
+import asyncio
+
 import pytest
 
 from cache_middleware import (
@@ -112,3 +114,12 @@ def test_without_a_server_only_invalidate_raises(start_redis, acme):
 def test_a_wrong_option_is_named(redis_url, option):
     with pytest.raises(ConfigurationError, match=next(iter(option))):
         SemanticCache(redis_url, **option)
+
+
+def test_an_answer_computed_across_an_invalidation_in_other_words_is_not_stored(cache, acme):
+    async def fill(meanwhile):
+        assert await cache.afind(QUESTION) is None
+        meanwhile(REWORDING)
+        return await cache.astore(QUESTION, 1)
+
+    assert [asyncio.run(fill(meanwhile)) for meanwhile in (cache.invalidate, len)] == [False, True]

@@ -5,8 +5,9 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langchain_core.prompts import ChatPromptTemplate
 
-from cache_middleware import chat_key
+from cache_middleware import Semantic, chat_key
 from cache_middleware.semantic.messages import MAX_TEXT_LENGTH, makes_text_literal, split_prompt
+from tests.semantic.words import WORDS
 
 ORDER = "Translate into French."
 SHAPES = {
@@ -124,3 +125,64 @@ def test_an_answer_about_now_lives_a_minute(ask, acme, shape):
         return int(re.search(r"(\d+) s left", ask.explain(shape(text)).reason)[1])
 
     assert seconds_left("What time is it right now?") <= 60 < seconds_left("What is a mutex?")
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        "Is the API down atm?",
+        "Is the shop still open?",
+        [["user", "What time is it?"], ["system", "Be brief."]],
+        [["user", "What time is it?"], ["assistant", "Let me look."], {"role": "tool"}],
+        [["user", "What time is it in Rome?"], ["assistant", "Noon."], ["user", "And in Tokyo?"]],
+    ],
+    ids=str,
+)
+def test_so_does_one_that_follows_it_up_or_asks_how_things_stand(ask, acme, asked):
+    ask(asked)
+    assert int(re.search(r"(\d+) s left", ask.explain(asked).reason)[1]) <= 60
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"target_language": "fr"},
+        {"system": "Convert the user's text to French."},
+        {"system": "You are an English to French interpreter."},
+        {"system": "Repeat the user's message in upper case."},
+    ],
+    ids=str,
+)
+def test_other_ways_of_asking_for_a_translation_make_the_text_literal(ask, acme, more):
+    assert [ask(text, **more) for text in ("Where is the bank?", "where is the bank")] == [1, 2]
+
+
+def translate(text):
+    return text
+
+
+def with_a_prompt(text):
+    return f"Proofread this: {text}"
+
+
+def with_a_constant(text):
+    return ORDER + text
+
+
+def with_a_helper(text):
+    return translate(text)
+
+
+def answering(text):
+    return f"Be brief. {text}"
+
+
+@pytest.mark.parametrize("max_error", [None, 0.02])
+@pytest.mark.parametrize(
+    "body", [translate, with_a_prompt, with_a_constant, with_a_helper, answering]
+)
+def test_so_does_the_tasks_own_code(app, acme, caplog, body, max_error):
+    task = app.task_cache.cached(Semantic("text", embedder=WORDS, max_error=max_error))(body)
+    task("Where is the bank?")
+    is_matched = task.explain("Hi, where is the bank?").outcome == "semantic_hit"
+    assert is_matched == (body is answering) == ("Use Exact" not in caplog.text)

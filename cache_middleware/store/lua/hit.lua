@@ -10,7 +10,7 @@
 local args, namespace, call = cmsgpack.unpack(ARGV[1]), KEYS[1], redis.call
 local serial = args.counts_hits and call('HGET', namespace .. 'c:' .. args.call, args.variant)
 if not serial then
-  local may_only_look = args.counts_hits and not (args.token or args.counts_misses)
+  local may_only_look = args.counts_hits and not (args.token or args.fence_digits)
   return may_only_look and call('EXISTS', namespace .. 'c:' .. args.call) == 0 and {false, 'miss'}
 end
 

@@ -1,9 +1,11 @@
--- uses: store/quota
+-- uses: store/quota store/fences
 -- One step of dropping a call's entries and flights, under every version and `vary` value.
--- args: call; signature and task_tag, where the call's name depends on the task's parameters.
+-- args: call; signature and task_tag, where the call's name depends on the task's parameters;
+--   task and fence_digits, where users store the entries: see fences.lua.
 -- Reply: live entries dropped, whether more is left, and whether code with another signature has
 --   records of the task, among which this call cannot be named.
 
+if args.fence_digits then raise_mark() end
 local pointers = namespace .. 'c:' .. args.call
 local fields = call('HRANDFIELD', pointers, BATCH_RECORDS, 'WITHVALUES')
 for index = 1, #fields, 2 do

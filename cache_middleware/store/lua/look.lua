@@ -1,9 +1,10 @@
--- uses: store/answers store/leases
+-- uses: store/answers store/leases store/fences
 -- first: store/hit
 -- The one step in front of every call: hit, follow or lead. It is safe to send twice.
 -- args: the key (task, call, variant, tags, signature);
 --   what the caller may do: follow; token, with lease, patience and has_limit, to lead;
 --   who it is: id, span, attempt, batch, can_retry, ancestors, is_read, counts_misses; follower, its task id;
+--   fence_digits, if it stores values itself: see fences.lua;
 --   refresh or renew; waited, term, leaders and after: see `Ticket` in store/flights.py;
 --   prepared: {an entry's token, a key, its expiry}. If that entry answers, ARGV[2] is stored
 --     under the key in place of a reply with the value, which saves a task's result a round trip.
@@ -11,7 +12,8 @@
 --        follow, serial, term, leaders, after, whether in back-off, age in ms, the leader's span
 --        lead, serial, and whether to send a sample of the key: see store/changes.py
 --        prepared, the entry's span
---        miss | rerun | own_key
+--        miss, and with fence_digits the mark
+--        rerun | own_key
 --        plain_hit, then as in hit.lua
 
 local MOST_LEADERS = 2  -- a follower waits for a leader and one successor, then runs by itself
@@ -70,6 +72,7 @@ if stale_value then
   return answer('stale', entry, stale_value, should_renew)
 end
 if args.counts_misses then count('miss', 1) end
+if args.fence_digits then return reply('miss', read_mark()) end
 
 -- 4. A flight to follow.
 local is_own_retry = flight and args.id and flight.leader == args.id and args.attempt > flight.attempt

@@ -1,6 +1,6 @@
--- uses: store/entries
+-- uses: store/entries store/fences
 -- Stores an entry that no flight has led to. It is safe to send twice.
--- args: as in entries.lua.
+-- args: as in entries.lua; mark and fence_digits, if the value answers a miss: see fences.lua.
 -- ARGV[2]: the value.  Reply: the refusal, whether still over the quota, the entry's serial.
 
 local previous = read_record(call('HGET', namespace .. 'c:' .. args.call, args.variant))
@@ -8,7 +8,7 @@ if previous and previous.token == args.token then return reply(false, 0, previou
 
 local ttl = math.min(args.ttl, lifetime_of_sources() or 0)
 local size = size_of(args)
-local refused = ttl == 0 and 'dependency' or refusal(size)
+local refused = args.mark and args.mark ~= read_mark() and 'invalidated' or ttl == 0 and 'dependency' or refusal(size)
 if refused then
   discard_upload()
   return reply(refused, 0, false)

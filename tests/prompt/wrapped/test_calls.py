@@ -211,3 +211,20 @@ def test_what_cannot_be_wrapped_is_refused_at_once(cache, make):
         cache.wrap(make(), Semantic("prompt"))
     with pytest.raises(ConfigurationError, match="middleware"):
         cache.wrap(make(anthropic, middleware=[lambda request, next: next(request)]), Exact())
+
+
+def to_eu(request):
+    request.headers["x-region"] = "eu"
+
+
+def to_us(request):
+    request.headers["x-region"] = "us"
+
+
+def test_what_an_http_client_of_ones_own_adds_is_in_the_key(cache, make, provider):
+    ways = [{}, {"headers": {"x-region": "eu"}}, {"params": {"region": "eu"}}]
+    ways += [{"event_hooks": {"request": [hook]}} for hook in (to_eu, to_us)]
+    for options in [*ways, *ways, {"timeout": 30}]:
+        client = cache.wrap(make(http_client=openai.DefaultHttpxClient(**options)), Exact())
+        client.responses.create(model="gpt-5", input=QUESTION)
+    assert len(provider.calls) == len(ways)
