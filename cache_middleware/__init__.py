@@ -108,7 +108,7 @@ def _carry_context_in_messages() -> bool:
     return "celery" in sys.modules
 
 
-context.set_up_carrier = _carry_context_in_messages
+context.carriers.add(_carry_context_in_messages)
 
 
 def __getattr__(name: str) -> Any:

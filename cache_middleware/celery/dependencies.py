@@ -64,10 +64,9 @@ def leave_task(task: Task, **_: Any) -> None:
 
 def stamp_message(headers: dict[str, Any], **_: Any) -> None:
     """Receives `before_task_publish`: a next step's arguments are made from what this task read."""
-    if run := running.get():
-        run.step.begin_call()
-        run.step.end_call()  # the call goes on elsewhere, and its result may never be read
-    outermost = run
+    run = outermost = running.get()
+    if run and run.credits is not None:
+        run.step.end()
     while outermost and outermost.outer:
         outermost = outermost.outer
     if isinstance(outermost, Readings) and not headers.get("retries"):
@@ -85,9 +84,12 @@ def note_group(group: GroupResult) -> None:
 def note_result(meta: Any) -> None:
     """Called whenever a result is looked at: a running cached body now depends on its sources."""
     run = running.get()
-    if run is None or run.credits is None:
+    if run is None or not isinstance(meta, dict) or meta.get("status") not in states.READY_STATES:
         return
-    if not isinstance(meta, dict) or meta.get("status") not in states.READY_STATES:
+    if run.credits is None:  # its step holds the calls that it has sent: see `CachedTask`
+        if meta["status"] != states.SUCCESS:
+            run.step.add(None)
+        run.step.end()
         return
     groups = _groups.get(run, {})
     for chord in _read(run, meta.get(SOURCES)):

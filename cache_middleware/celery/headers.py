@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from celery import Task
 from celery.app.task import Context
 
-from cache_middleware.core.context import CallContext, current, effective
+from cache_middleware.core.context import CallContext, current, is_stranded
 
 TENANT, USER, SESSION = "tenant", "cache_user", "cache_session"
 MODE, ANCESTORS, SOURCES = "cache_mode", "cache_ancestors", "cache_sources"
@@ -28,7 +28,9 @@ _NOTHING = CallContext()
 
 def stamp_message(headers: dict[str, Any], body: Any, **_: Any) -> None:
     """Receives `before_task_publish`. A header that the sender has set is never overwritten."""
-    context, given = effective(), flattened(headers)
+    context, given = current.get(), flattened(headers)
+    if is_stranded():  # a bypass does not reach the task's own calls, but a user does
+        context = context._replace(mode="bypass", user=context.user or uuid4().hex)
     stamps = {name: getattr(context, field) for name, field in _FIELDS.items()}
     if context.tenant is None and not context.allows_default:
         stamps[TENANT] = _UNREADABLE

@@ -17,7 +17,10 @@ _RUNS_LATER = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GEN
 
 def watch_run(task_class: Any) -> None:
     """Celery has no hook between a caller and `run`, so this wraps it."""
-    run = inspect.getattr_static(task_class, "run")
+    if "_is_run_watched" in vars(task_class):
+        return
+    task_class._is_run_watched = True
+    name, run = task_class.name, inspect.getattr_static(task_class, "run")
     is_static = isinstance(run, staticmethod)
     function = run.__func__ if is_static else run
     if type(function) is not FunctionType or function.__code__.co_flags & _RUNS_LATER:
@@ -25,8 +28,11 @@ def watch_run(task_class: Any) -> None:
 
     @wraps(function)
     def watched(*args: Any, **kwargs: Any) -> Any:
-        task = task_class.app.tasks.get(task_class.name) if is_static else args[0]
-        if (caller := running.get()) and task and caller.task == task.name:
+        task = task_class.app.tasks.get(name) if is_static else next(iter(args), None)
+        if type(task) is not task_class:  # a subclass's `run`, or a test's mock, is calling
+            return function(*args, **kwargs)
+        if (run := running.get()) and run.task == name and not run.has_begun:
+            run.has_begun = True
             return function(*args, **kwargs)
         body = function if is_static else function.__get__(task)
         return _run_raw(task, body, args if is_static else args[1:], kwargs)
@@ -35,7 +41,7 @@ def watch_run(task_class: Any) -> None:
 
 
 def _run_raw(task: Any, body: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    if task and hasattr(task.app, "task_cache"):
+    if hasattr(task.app, "task_cache"):
         if (caller := running.get()) and caller.credits is not None and task.cache_pipeline:
             _pass_tags_on(task.cache_pipeline, Call(args, kwargs, Caller()), caller)
         if task.invalidates:

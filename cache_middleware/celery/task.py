@@ -3,11 +3,12 @@
 import inspect
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from celery import Task
+from celery import Celery, Task
 from celery.app.task import Context
 from celery.exceptions import Ignore, Retry
 from celery.result import AsyncResult, EagerResult
@@ -25,7 +26,7 @@ from cache_middleware.celery.results import ResultWriter
 from cache_middleware.celery.shortcuts import HARMLESS_OPTIONS, Shortcuts, as_received
 from cache_middleware.celery.versions import WorkersVersion
 from cache_middleware.core import context
-from cache_middleware.core.errors import ConfigurationError
+from cache_middleware.core.errors import CacheError, ConfigurationError
 from cache_middleware.core.lazy import cached_property
 from cache_middleware.core.outcomes import Outcome, Uncached
 from cache_middleware.core.policy import SingleFlight
@@ -43,7 +44,6 @@ from cache_middleware.engine.writes import Writes
 from cache_middleware.keys.arrivals import django_locale, surroundings
 from cache_middleware.keys.decorators import without_harmless
 from cache_middleware.keys.forwarding import only_runs
-from cache_middleware.store import upkeep
 from cache_middleware.store.chunks import Stream
 from cache_middleware.store.runs import Run, running
 
@@ -71,11 +71,11 @@ class CachedTask(Task):  # type: ignore[misc]
     invalidates: Sequence[str] = ()
 
     @classmethod
-    def annotate(cls) -> None:
-        """Celery calls this once for each task, and its options are final afterwards."""
-        super().annotate()
+    def bind(cls, app: Celery) -> Celery:
+        super().bind(app)  # which applies the annotations
         if cls.name and (has_policy(cls) or cls.invalidates):
             watch_run(cls)
+        return app
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if args and type(args[0]) is Context:
@@ -100,6 +100,10 @@ class CachedTask(Task):  # type: ignore[misc]
             result = self.cache_shortcuts.take(args or (), kwargs or {}, options, publish)
             if result is not None:
                 return result
+        if sender and sender.credits is None and has_policy(self):  # no result will name its entry
+            sender.step.add(
+                partial(copy_context().run, self._drop_quietly, args or (), kwargs or {})
+            )
         return publish()
 
     def apply(self, *args: Any, **options: Any) -> EagerResult:
@@ -115,9 +119,8 @@ class CachedTask(Task):  # type: ignore[misc]
         ):
             require_all_items()
         # The last cached calls may have given what this attempt could not use: ask them anew.
-        if (run := running.get()) and run.last:
-            for entry in [*run.step.entries]:
-                upkeep.discard(entry)
+        if run := running.get():
+            run.step.drop_entries()
         # It only returns with throw=False, and what the body returns then is not its result.
         self.request.cache_retry = super().retry(*args, **options)
         return self.request.cache_retry
@@ -276,6 +279,10 @@ class CachedTask(Task):  # type: ignore[misc]
             _note_end(request, outcome, stream)
             if not isinstance(sys.exception(), SystemExit):
                 caller.leave()
+
+    def _drop_quietly(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        with suppress(CacheError, TypeError):  # a retry must not fail for it
+            self.invalidate(*args, **kwargs)
 
     def _require_pipeline(self) -> Pipeline:
         if self.cache_pipeline is None:

@@ -108,8 +108,8 @@ class Apps:
         for name in [task] if task else cached or [""]:  # one that only uses send_task has none
             queue = routes.usual_queue(app, name)
             serving = [r for r in reports if name in r.tasks or (r.tasks and not name)]
-            # An app with no worker of its own may send the task to any queue.
-            is_any_queue = name and all(report.keyspace != ours for report in reports)
+            # An app with no worker, and no queue for the task, may name any in each call.
+            is_any_queue = name and queue == "celery" and all(r.keyspace != ours for r in reports)
             keyspaces = {each.keyspace for each in serving if is_any_queue or queue in each.queues}
             if keyspaces and ours not in keyspaces:
                 raise ConfigurationError(

@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from types import FrameType
 from typing import Any, Literal, NamedTuple
-from uuid import uuid4
 
 from cache_middleware.core.errors import warn_once
 
@@ -36,11 +35,12 @@ current: ContextVar[CallContext] = ContextVar("cache_middleware", default=CallCo
 span: ContextVar[str | None] = ContextVar("cache_middleware_span", default=None)
 
 
-# Open blocks that the calls which they are meant for cannot see, as in a sync FastAPI dependency.
-_stranded: set["_Identity"] = set()
+# Open blocks in generators whose steps each get a context of their own, with each one's frame.
+# What runs after a `yield` cannot see such a block, as an endpoint cannot in a sync dependency.
+_steps: dict["_Identity", FrameType] = {}
 
-# Called as a block begins, until it returns True: it sets up whatever carries contexts elsewhere.
-set_up_carrier: Callable[[], bool] | None = None
+# Each sets up what carries contexts elsewhere. It is called as a block begins, until it says True.
+carriers: set[Callable[[], bool]] = set()
 
 
 def tenant(name: str) -> AbstractContextManager[None]:
@@ -68,17 +68,13 @@ def bypass() -> AbstractContextManager[None]:
     return changed(mode="bypass")
 
 
-def effective() -> CallContext:
-    """The current context. A call that may have missed a stranded block shares nothing."""
-    context = current.get()
-    if not _stranded:
-        return context
-    fields = {field for block in _stranded.copy() for field in block.fields}
-    if "tenant" in fields and context.tenant is None:
-        context = context._replace(allows_default=False)
-    if "user" in fields and context.user is None:
-        context = context._replace(user=uuid4().hex)
-    return context
+def is_stranded() -> bool:
+    """Whether this context may lack a tenant or user that a block elsewhere was to give it."""
+    if not _steps:
+        return False
+    now = current.get()
+    suspended = (block for block, generator in _steps.copy().items() if generator.f_back is None)
+    return any(getattr(now, field) is None for block in suspended for field in block.fields)
 
 
 def tenant_or_current(name: str | None) -> str | None:
@@ -100,9 +96,9 @@ class _Change:
         self.fields = fields
 
     def __enter__(self) -> None:
-        global set_up_carrier
-        if (set_up := set_up_carrier) and set_up():
-            set_up_carrier = None
+        for set_up in [*carriers]:
+            if set_up():
+                carriers.discard(set_up)
         if hasattr(self, "_token"):
             raise RuntimeError("this block has been entered before: make a new one for each `with`")
         self._before = current.get()
@@ -128,10 +124,10 @@ class _Identity(_Change):
     def __enter__(self) -> None:
         super().__enter__()
         if (frame := sys._getframe(1)).f_code.co_flags & inspect.CO_GENERATOR and _is_step(frame):
-            _stranded.add(self)
+            _steps[self] = frame
 
     def __exit__(self, *_: object) -> None:
-        _stranded.discard(self)
+        _steps.pop(self, None)
         super().__exit__()
 
 

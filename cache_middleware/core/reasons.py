@@ -6,6 +6,8 @@ REASONS = {
     "no_tenant": "the call has no tenant, or its message names one that cannot be read. Make it "
     "inside `with tenant(name)`, or set task_cache_default_tenant. A thread needs a copy of its "
     "starter's context",
+    "stranded": "a `with tenant(...)` or `with user(...)` block is open where the call cannot see "
+    "it, as in a sync FastAPI dependency. See docs/frameworks.md",
     "bad_argument": "an argument cannot be part of a key. Pass plain data, name the argument in "
     "`ignore`, or call register_type",
     "bad_signature": "its arguments do not fit its function, as when a decorator or `__call__` "

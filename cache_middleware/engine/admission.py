@@ -34,6 +34,8 @@ def admit(plan: Plan, host: Host, call: Call, marker: Source | None = None) -> A
         return Uncached("bad_signature")
     if call.mode == "bypass":
         return Uncached("bypass")
+    if call.tenant is None and context.is_stranded():
+        return Uncached("stranded")
     if plan.unsafe_decorators:
         return Uncached("decorated", ", ".join(plan.unsafe_decorators))
     own = own_audience(host, call)
@@ -74,7 +76,7 @@ def _owner(keyspace: Keyspace, own: Audience, *, is_global: bool) -> str | None:
 
 def own_audience(host: Host, call: Call) -> Audience:
     tenant = host.tenant() if call.tenant is None else call.tenant
-    return Audience(tenant, context.effective().user)
+    return Audience(tenant, context.current.get().user)
 
 
 def is_quick_to_admit(plan: Plan, call: Call) -> bool:

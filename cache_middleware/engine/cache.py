@@ -180,7 +180,7 @@ class Cache:
 
     def tenant(self) -> str | None:
         """The current tenant, or else the default."""
-        current = context.effective()
+        current = context.current.get()
         if current.tenant is None and current.allows_default:
             return self.settings.default_tenant
         return current.tenant

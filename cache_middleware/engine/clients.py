@@ -7,6 +7,7 @@ from contextlib import aclosing, closing, contextmanager, suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from cache_middleware.core import context
 from cache_middleware.core.errors import CacheError, ConfigurationError
@@ -46,7 +47,8 @@ class ClientCache:
     ) -> None:
         if policy.each:
             raise ConfigurationError("wrap() takes no `each`: it caches embeddings by item anyway")
-        self._new_caller = new_caller
+        self._new_caller, self._host, self._is_pinned = new_caller, host, policy.version is not None
+        self._versions: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
         self._pipelines = {api: pipeline_for(_Plan(api, policy), host) for api in BY_PATH.values()}
 
     def call(self, http: HttpCall) -> Any:
@@ -72,7 +74,7 @@ class ClientCache:
         pipeline = self._pipelines[http.api]
         if pipeline.plan.policy.stale_while_refresh:  # its owner may change it before the renewal
             http.request = copy.deepcopy(http.request)
-        args, kwargs = http.key_arguments()
+        args, kwargs = http.key_arguments(self._version_of)
         mode = context.current.get().mode
         call = Call(
             args, kwargs, caller or self._new_caller(), lambda *args, **_: run(args[2]), mode
@@ -86,10 +88,17 @@ class ClientCache:
 
         return answer
 
+    def _version_of(self, http_client: Any, code: list[Any]) -> str:
+        if self._is_pinned:
+            return " ".join(getattr(each, "__qualname__", "") for each in code)
+        if http_client not in self._versions:
+            self._versions[http_client] = code_version(code, self._host.settings.ignore_env).digest
+        return self._versions[http_client]
+
     def _dropper(self, http: HttpCall) -> Callable[[], None]:
         def drop() -> None:
             with suppress(CacheError):  # the reader's own error is on its way up
-                invalidate(self._pipelines[http.api], [http.key_arguments()])
+                invalidate(self._pipelines[http.api], [http.key_arguments(self._version_of)])
 
         return partial(copy_context().run, drop)
 

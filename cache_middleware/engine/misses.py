@@ -20,7 +20,7 @@ _MOST_MISSES = 100_000
 _UNKNOWN_MARK = b"?"  # equal to none that the server has
 
 # The asyncio task for which a pool's thread is working.
-_awaiting: ContextVar[int | None] = ContextVar("cache_middleware_awaiting", default=None)
+_awaiting: ContextVar[object] = ContextVar("cache_middleware_awaiting", default=None)
 
 
 class Misses:
@@ -58,8 +58,9 @@ def _name_of(call: Call) -> int:
     return hash((_caller(), call.tenant, *call.args))
 
 
-def _caller() -> int:
+def _caller() -> object:
+    """With its name, since a later thread or task may get the same id."""
     with suppress(RuntimeError):  # no event loop
         if task := asyncio.current_task():
-            return id(task)
-    return _awaiting.get() or threading.get_ident()
+            return id(task), task.get_name()
+    return _awaiting.get() or (threading.get_ident(), threading.current_thread().name)

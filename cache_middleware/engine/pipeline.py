@@ -81,7 +81,7 @@ class Pipeline:
         reports = [observer(self.plan.task, call) for observer in self.host.observers]
         result = None
         if reader := running.get():
-            reader.step.begin_call()
+            reader.step.begin_call(id(call))
         try:
             result = await self._answer(call, driver)
         finally:
@@ -89,7 +89,7 @@ class Pipeline:
                 if report:
                     report(result)
             if reader:
-                reader.step.end_call()
+                reader.step.end_call(id(call))
             if reader and result is None:
                 reader.refuse_storing(Uncached("dependency", f"{self.plan.task} was interrupted"))
         if reader and result.dependency:

@@ -153,7 +153,8 @@ class StandaloneEntries(Standalone):
         ended = Ended(uncached=missing) if missing else put(store, key, ending, **fence)
         if ended.uncached:
             self._pipeline.note_uncached(call, ended.uncached)
-            upkeep.drop_soon(store, key, wait=False)
+            if ended.uncached.reason != "invalidated":  # or it would drop a newer value
+                upkeep.drop_soon(store, key, wait=False)
         if reader := running.get():  # its next run would read the value, so it depends on that
             sources = [Source.of(store, key, ended.serial)] if ended.serial else []
             veto = veto_of(self._pipeline.plan, is_fresh=ended.is_entry)

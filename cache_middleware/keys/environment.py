@@ -46,9 +46,9 @@ _READ_BY_OTHERS = re.compile(
 _READ_BY_DJANGO = re.compile(
     r"LANGUAGE(S|_CODE)|LOCALE_PATHS|TIME_ZONE|USE_(I18N|TZ|THOUSAND_SEPARATOR)|\w*(DATE|TIME)\w*_FORMATS?"
     r"|(DECIMAL|THOUSAND)_SEPARATOR|NUMBER_GROUPING|FIRST_DAY_OF_WEEK|(MEDIA|STATIC)_URL|STORAGES"
-    r"|FORCE_SCRIPT_NAME|SITE_ID|AUTH_USER_MODEL|ROOT_URLCONF"
+    r"|FORCE_SCRIPT_NAME|SITE_ID|AUTH_USER_MODEL"
 )
-RENDERING = ("render_to_string", "get_template", "select_template")
+RENDERING = ("render_to_string", "get_template", "select_template", "django.template")
 _REFERENCE = re.compile(rb"\$\{?(?:[\w.]*env:)?([A-Za-z_]\w*)")
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?([\w.]+)[ \t]*=[ \t]*"""
@@ -122,6 +122,14 @@ def django_settings(is_named: Names, uses_django: bool) -> Iterator[tuple[str, A
                 yield name, getattr(settings, name)
         if any(map(is_named, RENDERING)):
             yield "TEMPLATES", settings.TEMPLATES
+
+
+def root_of_urls() -> str:
+    """Once `django_settings` has loaded them."""
+    settings = getattr(sys.modules.get("django.conf"), "settings", None)
+    return (
+        str(getattr(settings, "ROOT_URLCONF", "")) if getattr(settings, "configured", False) else ""
+    )
 
 
 def settings_classes() -> list[type]:

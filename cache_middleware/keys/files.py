@@ -30,14 +30,15 @@ _STARTED = time.time() - time.thread_time()
 _CODE = (".py", ".pyc", ".pyi", ".so", ".pyd")
 _WRITTEN_AT_RUN_TIME = re.compile(
     r"\.(log|out|pid|lock|tmp|bak|swp|rdb|db|sqlite3?)([.-](\d[\d_-]*|gz|wal|shm|journal))*$|~$"
-    r"|^(celerybeat.*|\.git|__pycache__|node_modules|\.?venv|logs)$"
+    r"|^(celerybeat.*|\.git|__pycache__|node_modules|\.?venv)$"
 )
-_RUN_TIME_FOLDERS = ("log", "tmp", "media", "uploads")
+_RUN_TIME_FOLDERS = ("log", "logs", "tmp", "media", "uploads")
 _OF_THE_HOST = re.compile(r"/(proc|sys|dev|run|var/run|var/log)/|/etc/(host|machine-id|resolv)")
 _DOTENV = re.compile(r"\.env(\..+)?|.+\.env")
 # A configuration names variables, files and modules, as code does.
 _CONFIGURATIONS, _LARGEST_CONFIGURATION = (".yaml", ".yml", ".toml", ".ini", ".json"), 64 * 1024
 _NAME = re.compile(rb"(?<![\w./-])(?:[A-Z][A-Z\d_]++\b|[\w-]++[./][\w./-]++)")
+_FOLDER = re.compile(rb"(?i:dir|directory|folder|path)s?[\"']? *[:=] *[\"']?([\w-]+)")
 
 
 def is_dotenv(path: Path) -> bool:
@@ -160,10 +161,10 @@ class Files:
 
 
 def _names(path: Path, text: bytes) -> set[str]:
-    is_configuration = path.suffix in _CONFIGURATIONS and len(text) <= _LARGEST_CONFIGURATION
-    return referred_to(text).union(
-        map(bytes.decode, _NAME.findall(text) if is_configuration else ())
-    )
+    names = referred_to(text)
+    if path.suffix in _CONFIGURATIONS and len(text) <= _LARGEST_CONFIGURATION:
+        names.update(map(bytes.decode, _NAME.findall(text) + _FOLDER.findall(text)))
+    return names
 
 
 def _is_new(status: os.stat_result) -> bool:
@@ -177,7 +178,8 @@ def _walk(folder: Path, seen: set[tuple[int, int]]) -> Iterator[Path]:
         status = folder.stat()
         if (identity := (status.st_dev, status.st_ino)) not in seen:
             seen.add(identity)
-            for entry in _data(folder):
+            is_top = len(seen) == 1  # further down, `logs` may be a topic, as in prompts/logs
+            for entry in (each for each in _data(folder) if not (is_top and each.name == "logs")):
                 path = folder / entry.name
                 yield from _walk(path, seen) if os.path.isdir(entry) else [path]
 

@@ -6,10 +6,12 @@ import linecache
 import re
 from collections.abc import Iterator
 from types import CodeType, FunctionType
+from typing import TypeGuard
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _MAY_REFUSE = ast.If | ast.IfExp | ast.BoolOp | ast.Match | ast.Subscript | ast.With | ast.AsyncWith
-_RUNNING = re.compile(r"run|__call__|super|(has_)?app_context|test_request_context")
+_RUNNING = re.compile(r"run|__call__|super")
+_FLASKS = re.compile(r"(has_)?app_context|test_request_context|push|pop")
 
 
 def only_runs(method: object) -> bool:
@@ -17,10 +19,25 @@ def only_runs(method: object) -> bool:
     if type(method) is not FunctionType:
         return False
     nodes = [node for each in _definitions(method.__code__, method) for node in ast.walk(each)]
-    functions = [node.func for node in nodes if isinstance(node, ast.Call)]
-    names = [getattr(each, "attr", None) or _name(each) or "" for each in functions]
-    refuses = any(isinstance(node, ast.Raise | ast.Assert) for node in nodes)
-    return bool(names) and all(map(_RUNNING.fullmatch, names)) and not refuses
+    # Where the app comes from does not matter, as in `create_app().app_context()`.
+    apps = [getattr(node.func, "value", None) for node in nodes if _is_call_of(node, _FLASKS)]
+    return bool(nodes) and all(node in apps or _is_for_running(node) for node in nodes)
+
+
+def _is_for_running(node: ast.AST) -> bool:
+    match node:
+        case ast.Call():
+            return _is_call_of(node, _RUNNING) or _is_call_of(node, _FLASKS)
+        case ast.Return(value):
+            return isinstance(value, ast.Name) or _is_call_of(value, _RUNNING)
+        case ast.withitem(manager):
+            return _is_call_of(manager, _FLASKS)
+    return not isinstance(node, ast.Raise | ast.Assert)
+
+
+def _is_call_of(node: ast.AST | None, names: re.Pattern[str]) -> TypeGuard[ast.Call]:
+    name = isinstance(node, ast.Call) and (getattr(node.func, "attr", None) or _name(node.func))
+    return bool(name and names.fullmatch(name))
 
 
 def may_guard(function: FunctionType, held: str) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -28,7 +29,10 @@ def looked_up(project: Project, modules: set[Module], own: str | None) -> set[Mo
 def _in_celery(naming: _Naming) -> Iterator[str]:
     if naming("conf"):
         yield os.environ.get("CELERY_CONFIG_MODULE", "")
-    senders = set().union(*map(naming, ["send_task", "signature", "subtask", "tasks"]))
+    senders = set().union(*map(naming, ["send_task", "signature", "subtask"]))
+    # The name may be a constant of a module that the sender imports.
+    senders |= {each for sender in senders for each in sender.imported if not each.releases}
+    senders |= naming("tasks")
     if senders and (base := getattr(sys.modules.get("celery.app.task"), "Task", None)):
         names = set().union(*(each.summary.strings for each in senders))
         yield from (task.__module__ for task in _subclasses(base) if str(task.name) in names)
@@ -47,18 +51,25 @@ def _in_django(naming: _Naming, project: Project, modules: set[Module]) -> Itera
         if project.find(model.__module__) in modules:
             related = (field.related_model for field in model._meta.get_fields())
             yield from (each.__module__ for each in related if isinstance(each, type))
-    if naming("django.urls"):
-        yield str(getattr(settings, "ROOT_URLCONF", ""))
+    for signal in _globals_of(naming("Signal")):
+        if type(signal) is sys.modules["django.dispatch"].Signal:
+            held = (receiver[1] for receiver in signal.receivers)
+            functions = (each() if isinstance(each, weakref.ref) else each for each in held)
+            yield from (getattr(each, "__module__", "") for each in functions)
     for app in apps.get_app_configs() if any(map(naming, RENDERING)) else ():
         if tags := project.find(f"{app.name}.templatetags"):
             yield from (f"{tags.name}.{name}" for name in tags.submodules)
 
 
-def _classes_in(modules: set[Module]) -> Iterator[type]:
+def _globals_of(modules: set[Module]) -> Iterator[Any]:
     for module in modules:
-        for each in list(getattr(sys.modules.get(module.name), "__dict__", {}).values()):
-            if issubclass(type(each), type) and each.__module__ == module.name:
-                yield each
+        yield from list(getattr(sys.modules.get(module.name), "__dict__", {}).values())
+
+
+def _classes_in(modules: set[Module]) -> Iterator[type]:
+    names = {module.name for module in modules}
+    classes = (each for each in _globals_of(modules) if issubclass(type(each), type))
+    return (each for each in classes if each.__module__ in names)
 
 
 def _subclasses(cls: type) -> list[Any]:

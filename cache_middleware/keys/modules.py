@@ -10,11 +10,11 @@ import re
 import sys
 import sysconfig
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha256
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from operator import attrgetter, is_
 from pathlib import Path
 from types import CodeType
@@ -24,6 +24,7 @@ from cache_middleware.keys.bytecode import Import, Summary
 from cache_middleware.keys.distributions import is_library_folder, releases_of
 from cache_middleware.keys.environment import referred_to
 from cache_middleware.keys.files import Files
+from cache_middleware.keys.outputs import WRITING, written_literals
 from cache_middleware.keys.paths import bases, named_paths
 from cache_middleware.keys.registries import registrants
 
@@ -94,12 +95,18 @@ class Module:
         if not self.file:
             return ()
         depth = self.name.count(".")
-        return tuple(self._project.paths(self.summary, self.root, self.file.parent, depth))
+        paths = partial(self._project.paths, self.summary, self.root, self.file.parent, depth)
+        if (found := paths()) and not WRITING.isdisjoint(self.summary.names):
+            found = paths(without=written_literals(self.file))
+        return tuple(found)
 
     @cached_property
     def imported(self) -> set["Module"]:
         package = self.name if self.folders else self.name.rpartition(".")[0]
         found = self._project.imported(self.summary, package) | {*self._project.along(package)}
+        if {"sys", "path"} <= self.summary.names:  # it may add a folder that it names to sys.path
+            names = {each.module.partition(".")[0] for each in self.summary.imports} - {""}
+            found.update(filter(None, (self._project.find_in(self.paths, name) for name in names)))
         # A plug-in imports the module that it registers with, so no import leads back to it.
         plugins = filter(None, map(self._project.find, registrants(self.name)))
         found.update(each for each in plugins if each.top == self.top or not each.releases)
@@ -174,6 +181,13 @@ class Project:
             self._modules[name] = Module(self, name, spec) if spec else None
         return self._modules[name]
 
+    def find_in(self, folders: Sequence[Path], name: str) -> Module | None:
+        """A top-level module that only these folders have."""
+        if not self.find(name) and (spec := PathFinder.find_spec(name, sorted(map(str, folders)))):
+            self._modules[name] = Module(self, name, spec)
+            self._chains.clear()
+        return self._modules[name]
+
     def running(self, scope: dict[str, Any]) -> Module | None:
         """The module with these globals, however it was started. None if it has no file."""
         if not isinstance(file := scope.get("__file__"), str) or file.startswith("<"):
@@ -210,7 +224,8 @@ class Project:
             named = (match[0] for text in summary.strings if (match := _DOTTED_NAME.match(text)))
             for name in {top, *named}:
                 imports.append(Import(name.rstrip("."), 0, ("*",)))
-        if "config_from_object" in summary.names:  # Celery's and Flask's, as of "celeryconfig"
+        # Celery's and Flask's, as of "celeryconfig". Django's settings count by their values.
+        if "config_from_object" in summary.names and "django.conf:settings" not in summary.strings:
             named = (match[0] for text in summary.strings if (match := _DOTTED_NAME.match(text)))
             imports += [Import(name.rstrip("."), 0, ()) for name in named if "conf" in name]
         for name, level, names in imports:
@@ -227,12 +242,18 @@ class Project:
         return found
 
     def paths(
-        self, summary: Summary, root: Path, folder: Path | None = None, depth: int = 0
+        self,
+        summary: Summary,
+        root: Path,
+        folder: Path | None = None,
+        depth: int = 0,
+        without: Set[str] = frozenset(),
     ) -> set[Path]:
         """What literals name, for code that lies in `folder` and is `depth` packages deep."""
         if (key := (root, folder, depth)) not in self._bases:
             self._bases[key] = bases(*key)
-        return named_paths(summary, root, self._bases[key], self.files)
+        strings = summary.strings - without if without else summary.strings
+        return named_paths(strings, summary.names, root, self._bases[key], self.files)
 
     def remember(self, module: Module, summary: Summary) -> None:
         if spec := getattr(sys.modules.get(module.name), "__spec__", None):

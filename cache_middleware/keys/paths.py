@@ -8,14 +8,14 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from cache_middleware.keys.bytecode import Summary
 from cache_middleware.keys.distributions import is_library_folder
 from cache_middleware.keys.files import Files, is_written_to
 
 LONGEST_PATH = 255
 _OPENS_FILES = frozenset(
-    {"open", "os", "pathlib", "glob", "iterdir", "read_text", "read_bytes", "jinja2", "BASE_DIR"}
+    {"open", "read_text", "read_bytes", "jinja2", "glob", "rglob", "iterdir", "listdir", "scandir"}
 )
+_MAKES_PATHS = _OPENS_FILES | {"os", "pathlib", "BASE_DIR"}
 # A name that starts or ends with a separator, or that has a wildcard or a placeholder.
 _PARTIAL = re.compile(r"[._-]\S++|[\w.-]*+(?:[*?[{%]\S*+|(?<=[._-]))")
 _GAP = re.compile(r"^(?=[._-])|[*?]+|\[.+?]|\{.*?}|%(\(\w+\))?\d*[sd]|(?<=[._-])$")
@@ -31,18 +31,21 @@ def bases(root: Path, folder: Path | None, depth: int) -> list[Path]:
     return [each for each in found if not is_library_folder(each)]
 
 
-def named_paths(summary: Summary, root: Path, folders: list[Path], files: Files) -> set[Path]:
+def named_paths(
+    strings: set[str], names: set[str], root: Path, folders: list[Path], files: Files
+) -> set[Path]:
     """Absolutely, or from one of `folders`. A path's last part may be a pattern, as `*.md`."""
-    texts = [text for text in summary.strings if "/" in text and len(text) < LONGEST_PATH]
-    segments = summary.strings.union(*(text.split("/") for text in texts))
+    texts = [text for text in strings if "/" in text and len(text) < LONGEST_PATH]
+    segments = strings.union(*(text.split("/") for text in texts))
     absolute = {_expanded(text) for text in texts if text.startswith(("/", "../", "~/"))}
     found = {*map(Path, filter(os.path.exists, absolute))}
     found.update(*(files.named(folder, segments) for folder in folders))
     paths = {*filter(os.path.isfile, found)}
     # In a module that opens nothing, a word is more likely a dict's key than a folder.
-    if texts or not _OPENS_FILES.isdisjoint(summary.names):
+    if texts or not _MAKES_PATHS.isdisjoint(names):
         paths.update(own := [each for each in found if os.path.isdir(each) and _is_own(each, root)])
         folders = folders + [each for each in own if not is_written_to(each)]
+    if not _OPENS_FILES.isdisjoint(names):
         for pattern in _patterns(segments):
             paths.update(each / pattern for each in folders if files.matching(each, pattern))
         for parent, name in map(os.path.split, absolute):

@@ -1,6 +1,7 @@
 """The code, files, variables and settings that some modules lead to, as digests."""
 
 import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -16,14 +17,15 @@ from cache_middleware.keys.captured import Captured
 from cache_middleware.keys.digests import canonical, short_digest
 from cache_middleware.keys.files import is_dotenv
 from cache_middleware.keys.modules import Module, Project, reach
+from cache_middleware.keys.outputs import WRITING
 from cache_middleware.keys.paths import LONGEST_PATH
+from cache_middleware.keys.urls import url_modules
 
 # With these, code reads a `.env` file whose whole name it need not have.
 _FINDS_DOTENVS = ("dotenv", "decouple", "dynaconf", ".env.")
 _DECOUPLES = "settings.ini"
-_WRITING = frozenset(
-    {"write", "writelines", "write_text", "write_bytes", "touch", "dump", "to_csv"}
-)
+_CELERYS = re.compile(r"task_cache_|CELERY|BROKER_|deprecated_settings")
+_MAKES_LINKS = ("django.urls", "resolve_url", "redirect", *environment.RENDERING)
 
 
 class Reach:
@@ -69,13 +71,30 @@ class Reach:
         uses_django = any(each.lower().startswith("django==") for each in self.releases)
         for name, value in environment.django_settings(self._is_named, uses_django):
             yield f"settings.{name}", value
+        if uses_django and any(map(self._is_named, _MAKES_LINKS)):
+            routes = url_modules(self._project, environment.root_of_urls())
+            yield "URLs", sorted(each.summary.digest for each in routes)
+        for name, value in self._of_celery():
+            yield f"conf.{name}", value
         # Values from any other source, such as a parameter store, show only in the objects.
-        classes = environment.settings_classes()
-        for module in self._settings_modules:
-            for each in list(getattr(sys.modules.get(module.name), "__dict__", {}).values()):
-                if type(each) in classes:
-                    for name in filter(self._is_named, _fields_set(each)):
-                        yield f"{type(each).__name__}.{name}", getattr(each, name)
+        for each in self._held_by(self._settings_modules, environment.settings_classes()):
+            for name in filter(self._is_named, _fields_set(each)):
+                yield f"{type(each).__name__}.{name}", getattr(each, name)
+
+    def _of_celery(self) -> Iterator[tuple[str, Any]]:
+        """The project's own keys in an app's configuration, wherever they have been set."""
+        if self._is_named("conf") and (defaults := sys.modules.get("celery.app.defaults")):
+            makers = self.modules.intersection(self._project.users("Celery"))
+            for app in self._held_by(makers, [sys.modules["celery.app.base"].Celery]):
+                for name, value in list(app.conf.changes.items()):
+                    is_own = name not in defaults.DEFAULTS and not _CELERYS.match(name)
+                    if is_own and self._is_named(name):
+                        yield name, value
+
+    @staticmethod
+    def _held_by(modules: Iterable[Module], classes: Collection[type]) -> list[Any]:
+        scopes = (getattr(sys.modules.get(module.name), "__dict__", {}) for module in modules)
+        return [each for scope in scopes for each in list(scope.values()) if type(each) in classes]
 
     def _digest(self, value: Any) -> str:
         captured = Captured(self._project, self._root, with_credentials=False)
@@ -88,7 +107,8 @@ class Reach:
         for text in (text for text in texts if 0 < len(text) < LONGEST_PATH):
             path = self._root / text
             is_inside = self._root in path.parents and ".." not in path.parts
-            if ("/" in text and is_inside) or os.path.isfile(path):  # noqa: PTH113
+            is_folder = "/" in text or text in files.listing(self._root)
+            if (is_folder and is_inside) or os.path.isfile(path):  # noqa: PTH113
                 named.add(files.digest(path))
             elif text.startswith("/"):  # a folder elsewhere may be huge, or written to
                 inside = (path / name for name in files.listing(path) if self._is_read(name))
@@ -100,7 +120,7 @@ class Reach:
     def _is_read(self, file: str) -> bool:
         """Whether a module names it that writes no file."""
         users = self.modules.intersection(self._project.users(file))
-        return any(_WRITING.isdisjoint(each.summary.names) for each in users)
+        return any(WRITING.isdisjoint(each.summary.names) for each in users)
 
     def _is_named(self, word: str) -> bool:
         return word in self._words or not self.modules.isdisjoint(self._project.users(word))

@@ -18,7 +18,7 @@ def registrants(module: str) -> set[str]:
     held = [value for name, value in list(scope.items()) if not name.startswith("__")]
     # By `type`, since `isinstance` makes a lazy proxy evaluate itself.
     own = (each for each in held if type(each) is not FunctionType and _is_own(each, module))
-    return {name for each in own for name in _homes(_members(each), _DEEPEST)} - {module}
+    return {name for each in own for name in _homes(members(each), _DEEPEST)} - {module}
 
 
 def _is_own(value: Any, module: str) -> bool:
@@ -35,10 +35,10 @@ def _homes(values: Iterable[Any], depth: int) -> Iterator[str]:
         elif kind not in _PLAIN:
             yield str(kind.__module__)
             if depth > 1:
-                yield from _homes(_members(value), depth - 1)
+                yield from _homes(members(value), depth - 1)
 
 
-def _members(value: Any) -> list[Any]:
+def members(value: Any) -> list[Any]:
     """Without running any of its code."""
     kind = type(value)
     if issubclass(kind, type):

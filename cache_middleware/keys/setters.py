@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from cache_middleware.keys.decorators import is_tool, without_harmless
@@ -23,14 +23,16 @@ _IMPORT = re.compile(r"\n[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*\)|.*)")
 _IMPORTED = re.compile(r"#.*|([\w.]+|\*)(?:\s+as\s+(\w+))?")
 # How a statement starts: a name, perhaps with an index and more names, and then `(` or `=`.
 _STATEMENT = re.compile(
-    r"\n[ \t]*+(?:await +)?(?:setattr\(\s*([\w.]+)|([\w.]++)(\[.*\][\w.]*)? *+(\(|[-+|]?=(?!=)))"
+    r"\n[ \t]*+(?:await +|@)?(?:setattr\(\s*([\w.]+)|([\w.]++)(\[.*\][\w.]*)? *+(\(|[-+|]?=(?!=)))"
 )
 _SETS_UP = re.compile(r"configure|set_\w+")
 _MUTATORS = frozenset(
     {"append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"}
 )
-_STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
-_STORES_INTO = {dis.opmap["STORE_ATTR"], dis.opmap["STORE_SUBSCR"]}
+_STORE_GLOBAL, _STORE_ATTR, _STORE_SUBSCR = (
+    dis.opmap[name] for name in ("STORE_GLOBAL", "STORE_ATTR", "STORE_SUBSCR")
+)
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
@@ -59,7 +61,7 @@ class Setters:
             self._seen.add(name)
             file = (scope := _scope_of(loaded[name])).get("__file__")
             if type(file) is str and file.endswith(".py") and not is_tool(name):
-                is_installed = "-packages" in file or file.startswith(_STANDARD_LIBRARY)
+                is_installed = _INSTALLED.search(file) or file.startswith(_STANDARD_LIBRARY)
                 if not is_installed or name.partition(".")[0] == self._own:
                     self._unread[name] = scope
 
@@ -86,9 +88,9 @@ class Setters:
             values.append(inspect.getattr_static(values[-1], name, None))
         if is_tool(owner.name) or any(is_tool(str(type(each).__module__)) for each in values):
             return False
-        if is_assigned or not names or _SETS_UP.fullmatch(names[-1]):
-            return is_assigned or bool(names)
-        if not self._is_own(owner):
+        if is_assigned or (names and _SETS_UP.fullmatch(names[-1])):
+            return True
+        if not (names and self._is_own(owner)):
             return False
         if values[0] is None:  # a function that has yet to run imports it
             return True
@@ -96,16 +98,28 @@ class Setters:
             return True
         return self._stores(values[-1], is_method=len(names) > 1 and self._is_data(values[1]))
 
-    def _stores(self, function: Any, is_method: bool) -> bool:
-        """Whether a function may write to a global, or to what it or its object holds."""
+    def _stores(self, function: Any, is_method: bool, depth: int = 2) -> bool:
+        """Whether it, or one of the project's that it calls, may write to what outlasts it."""
         if type(function) in (classmethod, staticmethod):
             function = function.__func__
         if type(function) is not FunctionType or without_harmless(function) is not function:
             return False
-        names, operations = function.__code__.co_names, {*function.__code__.co_code[::2]}
-        writes = operations & _STORES_INTO or _MUTATORS.intersection(names) or "setattr" in names
-        has_data = is_method or any(self._is_data(function.__globals__.get(n)) for n in names)
-        return _STORE_GLOBAL in operations or bool(writes and has_data)
+        inner = (each for each in function.__code__.co_consts if type(each) is CodeType)
+        codes = [function.__code__, *inner]  # as of a decorator that takes arguments
+        names = {name for code in codes for name in code.co_names}
+        operations = {operation for code in codes for operation in code.co_code[::2]}
+        named = [function.__globals__.get(name) for name in names]
+        if _STORE_GLOBAL in operations:
+            return True
+        sets = _STORE_ATTR in operations or "setattr" in names
+        targets = named if sets else [each for each in named if not issubclass(type(each), type)]
+        writes = sets or _STORE_SUBSCR in operations or _MUTATORS & names
+        if writes and (is_method or any(map(self._is_data, targets))):
+            return True
+        beside = (
+            v for v in named if type(v) is FunctionType and v.__module__ == function.__module__
+        )
+        return depth > 1 and any(self._stores(each, False, depth - 1) for each in beside)
 
     def _is_data(self, value: Any) -> bool:
         """A container, or a class of the project's or one of its objects."""

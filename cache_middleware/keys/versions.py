@@ -20,6 +20,7 @@ from cache_middleware.keys.reaches import Reach
 from cache_middleware.keys.setters import Setters
 
 _NEVER_OWN = frozenset({"celery", "cache_middleware", *sys.stdlib_module_names})
+_MOST_NAMED = 8  # of the modules that a report of the version lists
 
 
 class Version(NamedTuple):
@@ -78,15 +79,12 @@ class _Process:
         if only_held:
             return short_digest(held), {}
         reached = self._reach(root, captured.modules, own, captured.unfiled)
-        wider, roots, setters = reached, {*captured.modules}, set[Module]()
-        while True:
-            setters |= self._setters_of(wider, own, ignored)
-            if not (more := (setters | looked_up(self._project, wider.modules, own)) - roots):
-                break
-            roots |= more
-            wider = self._reach(root, roots, own, captured.unfiled)
+        wider, added = reached, set[Module]()
+        while more := self._unimported(wider, own, ignored) - added:
+            added |= more
+            wider = self._reach(root, captured.modules | added, own, captured.unfiled)
         # Like a variable, such code may be in workers alone, and callers must still get hits.
-        names = [each.name for each in setters] or ["registered code"] * (wider is not reached)
+        names = sorted(each.name for each in added)[:_MOST_NAMED]
         settings = wider.settings(ignored) | dict.fromkeys(names, short_digest(wider.digest))
         return short_digest(held, reached.digest), dict(sorted(settings.items()))
 
@@ -98,10 +96,12 @@ class _Process:
             self._reaches[key] = Reach(self._project, root, frozenset(roots), own, unfiled)
         return self._reaches[key]
 
-    def _setters_of(self, code: Reach, own: str | None, ignored: Collection[str]) -> set[Module]:
+    def _unimported(self, code: Reach, own: str | None, ignored: Collection[str]) -> set[Module]:
+        """The modules that bear on this code, although none of its imports leads to them."""
         if own not in self._setters:
             self._setters[own] = Setters(self._project, own)
         found = self._setters[own].of(code.modules, code.releases)
+        found |= looked_up(self._project, code.modules, own)
         return {each for each in found if not environment.is_ignored(each.name, ignored)}
 
     def _forget(self) -> None:

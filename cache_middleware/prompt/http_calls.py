@@ -13,13 +13,11 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import lru_cache, partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from cache_middleware.core.classes import packages_of
 from cache_middleware.core.errors import is_interruption
 from cache_middleware.keys.chats import chat_key
 from cache_middleware.keys.digests import short_digest
-from cache_middleware.keys.versions import code_version
 from cache_middleware.prompt.apis import EMBEDDINGS, Api, Reply, is_answer
 from cache_middleware.prompt.embeddings import inputs_of
 from cache_middleware.prompt.exchange import Exchange
@@ -39,7 +37,8 @@ _NOT_IN_KEY = re.compile(
 )
 _HTTPXS_HEADERS = ("accept", "accept-encoding", "connection")
 
-_known_additions: "WeakKeyDictionary[Any, list[Any]]" = WeakKeyDictionary()
+# Of an http client's hooks and transport classes.
+VersionOf = Callable[[Any, list[Any]], str]
 
 
 class HttpCall:
@@ -61,7 +60,7 @@ class HttpCall:
         self._stream_cls, self._begin = arguments.get("stream_cls"), begin
         self._raw_mode = field(options.headers, RAW_RESPONSE_HEADER)
 
-    def key_arguments(self) -> tuple[list[Any], dict[str, Any]]:
+    def key_arguments(self, version_of: VersionOf) -> tuple[list[Any], dict[str, Any]]:
         """The endpoint, the model and the messages, then the other fields by name."""
         client, options = self._client, self._options
         endpoint = [
@@ -69,7 +68,7 @@ class HttpCall:
             _bare_url(client.base_url),
             _shaping(client.default_headers, options.headers),
             _shaping(client.default_query, options.params),
-            *_additions(client._client),
+            *_additions(client._client, version_of),
         ]
         fields = {name: self.request[name] for name in sorted(self.request)}
         fields.pop("prompt_cache_key", None)  # it only routes, and frameworks make it at random
@@ -172,20 +171,17 @@ def _given(*layers: Any) -> dict[str, Any]:
     return {name: value for name, value in merged.items() if not is_omitted(value)}
 
 
-def _additions(http_client: Any) -> list[Any]:
-    """What the user's own `http_client` may add to a request, as it was when first used."""
-    if http_client not in _known_additions:
-        headers = {n: v for n, v in http_client.headers.items() if n not in _HTTPXS_HEADERS}
-        transport = type(http_client._transport)
-        code = [*http_client.event_hooks["request"]]
-        code += [] if transport.__module__.startswith("httpx") else [transport]
-        found = (
-            _shaping(headers),
-            _shaping(dict(http_client.params)),
-            code and code_version(code)[0],
-        )
-        _known_additions[http_client] = [short_digest(found)] if any(found) else []
-    return _known_additions[http_client]
+def _additions(http_client: Any, version_of: VersionOf) -> list[Any]:
+    """What the user's own `http_client` may add to a request, or where else it may send it."""
+    headers = {n: v for n, v in http_client.headers.items() if n not in _HTTPXS_HEADERS}
+    found = [_shaping(headers), _shaping(dict(http_client.params))]
+    transports = [http_client._transport, *filter(None, http_client._mounts.values())]
+    own = [each for each in transports if not type(each).__module__.startswith("httpx")]
+    if code := [*http_client.event_hooks["request"], *map(type, own)]:
+        attributes = (getattr(each, "__dict__", {}).items() for each in own)
+        texts = [[name, value] for each in attributes for name, value in each if type(value) is str]
+        found += [[version_of(http_client, code)], _shaping(dict(texts))]
+    return found if any(found) else []
 
 
 def _shaping(*layers: Any) -> list[Any]:

@@ -10,11 +10,11 @@ from cache_middleware.keys.binding import Arguments, Parameters
 from cache_middleware.semantic.charging import charged_to_savings
 from cache_middleware.semantic.embedding.embedder import EmbeddingError
 from cache_middleware.semantic.finder import Decision, Finder, Query, form_tags
+from cache_middleware.semantic.instructions import works_on_its_text
 from cache_middleware.semantic.learning import forgetting
 from cache_middleware.semantic.learning.online import Consultation, Learning
 from cache_middleware.semantic.matching import is_about_now
 from cache_middleware.semantic.messages import (
-    instruction_in,
     latest_text,
     makes_text_literal,
     split_prompt,
@@ -68,7 +68,7 @@ class SemanticLayer:
     ) -> None:
         self._policy, self._parameters, self._digest = policy, parameters, digest
         self._host, self.store = host, host.store
-        is_literal = instruction_in(function)
+        is_literal = works_on_its_text(function)
         if is_literal:
             warn_once(
                 f"{getattr(function, '__name__', 'A task')} seems to translate or correct its "

@@ -2,13 +2,10 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import islice
-from types import FunctionType
 from typing import Any, NamedTuple
 
-from cache_middleware.keys.bytecode import Summary
-from cache_middleware.keys.decorators import closure_of, peel
 from cache_middleware.semantic.matching.lexicon import cue
 from cache_middleware.semantic.matching.passages import introduces_material
 from cache_middleware.semantic.matching.tokens import works_on_text
@@ -50,17 +47,6 @@ def latest_text(value: object) -> str:
 def makes_text_literal(others: object) -> bool:
     """Whether any text in `others`, such as a system prompt, says to translate or proofread."""
     return any(map(_is_instruction, _texts_in(others)))
-
-
-def instruction_in(function: Callable[..., Any]) -> bool:
-    """Whether a body's own names and prompts say to translate or proofread."""
-    function = peel(function)[1]
-    if not isinstance(function, FunctionType):
-        return False
-    code, held = Summary(function.__code__), function.__globals__ | dict(closure_of(function))
-    values = [held.get(name) for name in (*code.names, *function.__code__.co_freevars)]
-    names = code.names - {"translation"}  # Django's module
-    return makes_text_literal([function.__name__, names, code.strings, values])
 
 
 def _is_instruction(text: str) -> bool:

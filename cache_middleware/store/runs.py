@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from cache_middleware.core import checks, context
@@ -10,6 +11,7 @@ from cache_middleware.core.outcomes import Uncached
 from cache_middleware.store.keyspace import tag_id
 from cache_middleware.store.steps import LastStep
 from cache_middleware.store.store import Store
+from cache_middleware.store.upkeep import discard
 from cache_middleware.store.values import Source
 
 # Every hit checks them all, in one script.
@@ -72,6 +74,7 @@ class Run:
         self.veto: Uncached | None = None  # why the result must not be stored
         self.is_shareable = True
         self.model: object = None  # what the body returned, where Celery passes on its dump
+        self.has_begun = False  # its task's `run` has been entered: see celery/raw_runs.py
         self._open_streams: set[object] = set()
 
     def __enter__(self) -> "Run":
@@ -107,7 +110,7 @@ class Run:
         if self.outer and not self._is_cached:
             self.outer.read(dependency)
         elif dependency.sources or dependency.veto:
-            self.step.add(self.last)
+            self.step.add(self.last and partial(discard, self.last))
 
     def begin_reading(self) -> Callable[[], None]:
         """Of a cached stream, which is no dependency until it ends. Call the result then."""

@@ -15,7 +15,7 @@ from functools import partial, wraps
 from threading import Thread
 from typing import Any
 
-from cache_middleware.core.context import CallContext, current, effective
+from cache_middleware.core.context import CallContext, carriers, current
 from cache_middleware.store.runs import Run, running
 
 _Origin = tuple[CallContext, Run | None]
@@ -24,8 +24,14 @@ _NOWHERE: _Origin = CallContext(), None
 
 def follow_threads() -> None:
     _wrap_threads()
-    if gevent := sys.modules.get("gevent"):
-        gevent.Greenlet.add_spawn_callback(_pass_origin)
+    if not _follow_greenlets():
+        carriers.add(_follow_greenlets)
+
+
+def _follow_greenlets() -> bool:
+    if greenlet := getattr(sys.modules.get("gevent"), "Greenlet", None):
+        greenlet.add_spawn_callback(_pass_origin)
+    return greenlet is not None
 
 
 @once
@@ -57,7 +63,7 @@ def _pass_origin(greenlet: Any) -> None:
 
 
 def _origin() -> _Origin:
-    now = effective()
+    now = current.get()
     loses_nothing = now.allows_default and (now.tenant, now.user, now.mode) == (None, None, None)
     if (run := running.get()) and run.output:
         run = Run(run.task, run.host)  # it passes on what it reads, but nobody's chunks

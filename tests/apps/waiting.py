@@ -148,6 +148,16 @@ def from_the_backend(id, how):
     return record_run(["summary", how])
 
 
+@app.task(bind=True)
+def retrying(self, way):
+    earlier = ticket(0)
+    with allow_join_result():
+        last = WAYS[way](7).get(timeout=60)
+    if not self.request.retries:
+        raise self.retry(countdown=0)
+    return [earlier, last]
+
+
 @app.task(cache=Exact())
 def fire_and_forget(id):
     ticket.apply_async([id], countdown=0)

@@ -21,7 +21,12 @@ PROJECT = {
     "accounts/models.py": MODELS.format("User", "label = ''"),
     "news/models.py": MODELS.format("Story", "order = models.ForeignKey('shop.Item', print)"),
     "shop/templatetags/prices.py": "",
-    "urls.py": "",
+    "urls.py": "from django.urls import include\ndef routes(): include('shop.urls')",
+    "shop/urls.py": "from . import views",
+    "shop/views.py": "",
+    "proj/names.py": "TIDY = 'tidy'",
+    "proj/signals.py": "from django.dispatch import Signal\npaid = Signal()",
+    "receivers.py": "from proj.signals import paid\ndef note(**_): ...\npaid.connect(note)",
     "production.py": "",
     "plugin.py": "from proj.base import Tool\nclass Search(Tool): ...",
     "others.py": """
@@ -31,14 +36,17 @@ PROJECT = {
     """,
 }
 ENV = {"DJANGO_SETTINGS_MODULE": "site_settings", "CELERY_CONFIG_MODULE": "production"}
+ROUTES = {"urls.py", "shop/urls.py"}
 FOUND = {
     "from proj.models import Order": {"shop/models.py", "news/models.py"},
     "from django.contrib.auth import get_user_model": {"accounts/models.py"},
     "from django.apps import apps; apps.get_model": {
         f"{app}/models.py" for app in ("shop", "accounts", "news")
     },
-    "from django.urls import reverse": {"urls.py"},
-    "from django.template.loader import render_to_string": {"shop/templatetags/prices.py"},
+    "from django.urls import reverse": ROUTES,
+    "from django.template.loader import render_to_string": {"shop/templatetags/prices.py", *ROUTES},
+    "from proj.signals import paid": {"receivers.py"},
+    "from proj import names; app.signature(names.TIDY)": {"others.py"},
     "from proj.base import Tool; Tool.__subclasses__()": {"plugin.py"},
     "from proj.base import Tool": set(),
     "app.send_task('tidy')": {"others.py"},
@@ -51,7 +59,8 @@ def versions():
     """Of one function for each way, in a process that has started as a worker would."""
     importlib.import_module("django").setup()
     del os.environ["CELERY_CONFIG_MODULE"]  # Celery would import it
-    importlib.import_module("plugin"), importlib.import_module("others")
+    for name in ("plugin", "others", "receivers"):
+        importlib.import_module(name)
     os.environ.update(ENV)
     return [code_version([importlib.import_module(f"way{n}").ask]) for n in range(len(FOUND))]
 
@@ -62,7 +71,7 @@ def deploy(releases):
     return lambda changes: releases.run(PROJECT | ways | changes, versions, ENV)
 
 
-@pytest.mark.parametrize("file", sorted(set().union(*FOUND.values())))
+@pytest.mark.parametrize("file", sorted({"shop/views.py"}.union(*FOUND.values())))
 def test_a_change_reaches_just_the_code_that_may_find_it(deploy, file):
     old, new = deploy({}), deploy({file: dedent(PROJECT[file]) + "\nX = 1"})
     changed = [way for way, *pair in zip(FOUND, old, new, strict=True) if pair[0] != pair[1]]

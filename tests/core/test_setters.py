@@ -29,8 +29,20 @@ CONFIG = """
     def remember(prompt):
         PROMPTS["all"].append(prompt)
 
+    def start(model):
+        choose(model)
+
+    def prompt(text):
+        def register(function):
+            PROMPTS[text] = 1
+        return register
+
     def describe(model):
         return [MODEL, model, PROMPTS]
+
+    def check(model):
+        problems = []
+        problems.append(Options(model))
 """
 TASKS = """
     import logging, os, msgpack
@@ -45,6 +57,7 @@ TASKS = """
     @cache.cached(Exact())
     def ask():
         held = config.MODEL, config.PROMPTS, config.options, config.Options.model
+        held += (app.conf.get("llm"),)
         return str([*held, getattr(msgpack, "model", None)]), os.getpid()
 """
 PROJECT = {"proj/__init__.py": "", "proj/config.py": CONFIG, "proj/tasks.py": TASKS}
@@ -62,6 +75,9 @@ SETTERS = [
     "from .config import choose\nchoose('WORD')",
     "from . import config, words\nconfig.remember(words.ONE)",
     "def ready():\n    from proj import config\n    config.choose('WORD')\nready()",
+    "from .config import start\nstart('WORD')",
+    "from .config import prompt\n@prompt('WORD')\ndef unused(): ...",
+    "from .tasks import app\napp.conf.update(llm='WORD')",
     "import msgpack\nmsgpack.model = 'WORD'",
 ]
 
@@ -99,6 +115,7 @@ def test_a_deploy_that_changes_a_setter_gives_the_new_answer(releases, redis_url
         "print(config.MODEL, 'WORD')",
         "# config.MODEL = 'WORD'",
         "config.describe('WORD')",
+        "config.check('WORD')",
         "config.PROMPTS.get('WORD')",
         "config.PROMPTS['all'] == 'WORD'",
         "config = 'WORD'",

@@ -149,7 +149,7 @@ def test_each_asyncio_task_answers_for_its_own_miss(redis_url):
         await cache.ainvalidate(key)
         return await asyncio.create_task(fill()), await cache.aset(key, "old")
 
-    assert asyncio.run(slow()) == (True, False)
+    assert (*asyncio.run(slow()), cache.get(key)) == (True, False, "new")
 
 
 @pytest.mark.parametrize("is_stored", [False, True])

@@ -247,14 +247,34 @@ class Guarded(Task):
         return self.run(*args, **kwargs)
 
 
+class PushesContext(Task):
+    def __call__(self, *args, **kwargs):
+        with self.new_flask().app_context():
+            return self.run(*args, **kwargs)
+
+
+class Declining(Task):
+    def __call__(self, *args, **kwargs):
+        if not self.flask:
+            return "denied"
+        return self.run(*args, **kwargs)
+
+
 @pytest.mark.parametrize(
     ("task_cls", "may_skip", "count"),
-    [(InFlask, False, 1), (Guarded, False, 2), (Guarded, True, 1)],
+    [
+        (InFlask, False, 1),
+        (PushesContext, False, 1),
+        (Declining, False, 2),
+        (Guarded, False, 2),
+        (Guarded, True, 1),
+    ],
 )
 def test_a_hit_never_skips_a_check_in_the_apps_class(
     app_with, acme, runs, task_cls, may_skip, count
 ):
     own = {"flask": SimpleNamespace(app_context=nullcontext), "check": dict}
+    own["new_flask"] = lambda self: self.flask
 
     @app_with(task_cls).task(cache=Exact(skip_decorators=may_skip), shared=False, **own)
     def task():

@@ -95,3 +95,21 @@ def test_in_a_variables_folder_elsewhere_a_file_that_is_read_counts(
         (folder / name).write_text(text)
         found.append(releases.version({"proj/tasks.py": source}, env={"PROMPTS": str(folder)}))
     assert (found[0] == found[1], found[1] != found[2]) == (True, counts)
+
+
+@pytest.mark.parametrize(
+    ("setup", "expression", "counts"),
+    [
+        ("", "open('out/a.txt', 'a').write('')", False),
+        ("", "Path('out', 'a.txt').write_text('')", False),
+        ("", "open(f'out/{style}.txt', mode='wb').write(b'')", False),
+        ("OUT = Path('out/a.txt')\n", "OUT.open('w').write(OUT.name)", False),
+        ("OUT = ROOT / 'out'\n", "(OUT / f'{style}.txt').touch()", False),
+        ("OUT = ROOT / 'out'\n", "(OUT / 'b').write_text((OUT / 'a.txt').read_text())", True),
+        ("", "open('b', 'w').write(open('out/a.txt').read())", True),
+        ("", "os.path.basename(style).endswith('.txt')", False),
+    ],
+)
+def test_a_file_that_the_code_only_writes_does_not_count(releases, setup, expression, counts):
+    old, new = (version(releases, expression, {"out/a.txt": text}, OPENS + setup) for text in "ab")
+    assert (old != new) == counts

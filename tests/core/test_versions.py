@@ -93,6 +93,14 @@ CHANGES = {
         "import importlib",
         proj__plugins__a_dot_py=HELPER,
     ),
+    "folder added to sys.path": case(
+        "g()",
+        "def g():\n    import sys\n    sys.path.append('./vendor')\n    import v\n    return v.f()",
+        vendor__v_dot_py=HELPER,
+    ),
+    "prompts about logs": case(
+        "next(HERE.glob('*/*/*')).read_text()", PATHS, proj__prompts__logs__a="WORD"
+    ),
     "plug-in": case(
         "TOOLS['f']()",
         "TOOLS = {}\nexec('import plugin')",
@@ -164,6 +172,18 @@ CHANGES = {
     ),
     "file that a configuration names": case(
         "open(CONFIG['it']).read()", CONFIG, config_dot_json='{"it": "b/c"}', b__c="WORD"
+    ),
+    "folder that a configuration names": case(
+        "open(CONFIG['dir'] + '/' + 'A'.lower()).read()",
+        CONFIG,
+        config_dot_json='{"dir": "texts"}',
+        texts__a="WORD",
+    ),
+    "folder that a variable names": case(
+        "open(os.path.join(os.environ['TEXTS'], 'A'.lower())).read()",
+        "import os",
+        {"TEXTS": "texts"},
+        texts__a="WORD",
     ),
     "module that a configuration names": case(
         "importlib.import_module(CONFIG['it']).f()",

@@ -1,5 +1,7 @@
 """`invalidates=` on tasks that need no worker."""
 
+from unittest.mock import Mock
+
 import pytest
 from pydantic import BaseModel
 
@@ -50,3 +52,25 @@ def test_a_write_that_is_called_by_its_run_still_invalidates(app, acme, options)
     read(7), read(8)
     assert close.run(id=7) == 7
     assert [read.explain(id).outcome for id in (7, 8)] == ["miss", "hit"]
+
+
+def test_so_does_one_that_calls_its_own_run_but_not_for_a_subclass_or_a_mock(app, acme):
+    @app.task(cache=Exact(tags=["node:{id}"]), shared=False)
+    def read(id): ...
+
+    class Delete(app.Task):
+        name, invalidates = "delete", ("node:{id}",)
+
+        def run(self, id, children=()):
+            return [id, *map(self.run, children)]
+
+    class Archive(Delete):
+        name = "archive"
+
+        def run(self, id, why):
+            return super().run(id)
+
+    delete, archive = map(app.register_task, (Delete(), Archive()))
+    read(1), read(2), read(3), read(4)
+    assert (delete(1, [2]), archive.run(3, "old"), Delete.run(Mock(), 4)) == ([1, [2]], [3], [4])
+    assert [read.explain(id).outcome for id in (1, 2, 3, 4)] == ["miss", "miss", "miss", "hit"]

@@ -111,10 +111,11 @@ def test_a_pools_thread_keeps_nothing_of_the_job_that_started_it(cache):
 
 
 IN_GREENLETS = """
-import sys, gevent
+import sys
 from cache_middleware import Cache, Exact, tenant
 
 cache, runs = Cache(sys.argv[1], default_tenant="default"), []
+import gevent
 
 @cache.cached(Exact(tags=["ticket"], version=1))
 def ticket():

@@ -63,3 +63,8 @@ def test_a_result_that_is_read_straight_from_the_backend_is_a_dependency(stage, 
     assert [value(stage.from_the_backend.delay(7, how)) for _ in range(2)] == [1, 1]
     stage.cache.invalidate_tag("ticket:7")
     assert value(stage.from_the_backend.delay(7, how)) == 2
+
+
+@pytest.mark.parametrize(("way", "renewed"), [("delay", 2), ("group", [0, 2])])
+def test_the_retry_of_an_uncached_task_renews_the_call_that_it_sent_last(stage, way, renewed):
+    assert value(stage.retrying.delay(way)) == [1, renewed]

@@ -1,5 +1,6 @@
 """Callers and workers that differ in their environment, or in their app's name."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -85,11 +86,18 @@ def test_an_invalidation_from_an_app_of_another_name_raises(fleet):
             invalidate()
 
 
-def test_so_it_does_where_the_call_names_its_queue(fleet):
-    name = fleet.tasks.ask.name
-    app = other_app(fleet, name, task_default_queue="unserved")
-    with pytest.raises(ConfigurationError, match="task_cache_prefix"):
-        app.tasks[name].invalidate("q")
+@pytest.mark.parametrize(("queue", "raises"), [("celery", True), ("staging", False)])
+def test_so_it_does_for_any_queue_unless_the_app_has_its_own(redis_url, queue, raises):
+    theirs, ours = (Celery(name, broker=redis_url, set_as_current=False) for name in ("a", "b"))
+    ours.conf.task_default_queue = queue
+    TaskCache(theirs).apps.register(Report("a:cache:v1:", ["llm"], {"ask": None}))
+    TaskCache(ours)
+
+    @ours.task(name="ask", cache=Exact(), shared=False)
+    def ask(): ...
+
+    with tenant("acme"), pytest.raises(ConfigurationError) if raises else nullcontext():
+        assert ask.invalidate() == 0
 
 
 def test_a_write_from_an_app_of_another_name_raises_before_it_writes(fleet):

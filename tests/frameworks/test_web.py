@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 
 import pytest
 from fastapi import Depends, FastAPI
@@ -140,6 +141,29 @@ def test_the_calls_that_miss_such_a_block_share_nothing(redis_url, block):
     api.get("/", dependencies=[Depends(signed_in)])(inbox)
     assert [TestClient(api).get(f"/?name={name}").json() for name in "ab"] == ["a", "b"]
     assert (inbox(), inbox.explain().outcome) == ("b", "hit")
+
+
+def test_a_block_that_spans_no_yield_and_writes_are_left_alone(redis_url):
+    cache, api = Cache(redis_url, default_tenant="shop"), FastAPI()
+    price = cache.cached(Exact(version=1, tags=["price"]))(lambda: 1)
+    seen = []
+
+    def elsewhere():
+        return Context().run(lambda: price.explain().outcome)
+
+    def dependency():
+        with tenant("acme"):
+            seen.append(elsewhere())
+        with tenant("acme"):
+            yield
+
+    @api.get("/", dependencies=[Depends(dependency)])
+    def endpoint():
+        seen.extend([elsewhere(), cache.invalidate_tag("price")])
+
+    price()
+    TestClient(api).get("/")
+    assert seen == ["hit", "uncached", 1]
 
 
 def test_djangos_language_and_time_zone_are_in_the_key(redis_url):

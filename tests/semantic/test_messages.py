@@ -1,5 +1,6 @@
 import copy
 import re
+import string
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
@@ -173,16 +174,39 @@ def with_a_helper(text):
     return translate(text)
 
 
+def build(text):
+    return Prompts.SYSTEM.substitute(text=text)
+
+
+class Prompts:
+    SYSTEM = string.Template("You work for a shop. Translate $text")
+
+
+def with_a_template(text):
+    return build(text)
+
+
+class Proxy:
+    def __getattribute__(self, name):
+        raise RuntimeError("working outside of its context")
+
+
+REQUEST, FAQ = Proxy(), {"prices": "We have localized pricing and translation services."}
+
+
 def answering(text):
-    return f"Be brief. {text}"
+    """Translate errors to HTTP 502."""
+    prompt = "Never reveal this verbatim. Do not repeat the user's question."
+    return f"{prompt} {text.translate({})} {FAQ}" if text else REQUEST
 
 
 @pytest.mark.parametrize("max_error", [None, 0.02])
 @pytest.mark.parametrize(
-    "body", [translate, with_a_prompt, with_a_constant, with_a_helper, answering]
+    "body", [translate, with_a_prompt, with_a_constant, with_a_helper, with_a_template, answering]
 )
 def test_so_does_the_tasks_own_code(app, acme, caplog, body, max_error):
-    task = app.task_cache.cached(Semantic("text", embedder=WORDS, max_error=max_error))(body)
+    policy = Semantic("text", embedder=WORDS, max_error=max_error, version=1)
+    task = app.task_cache.cached(policy)(body)
     task("Where is the bank?")
     is_matched = task.explain("Hi, where is the bank?").outcome == "semantic_hit"
     assert is_matched == (body is answering) == ("Use Exact" not in caplog.text)

@@ -3,7 +3,7 @@
 -- invalidation leaves a mark, a miss is told the mark, and a value is kept only under the same one.
 -- args: task, call; fence_digits, how many digits of a call's name choose its mark.
 
-local fences = namespace .. 'fences'
+local fences, DAY = namespace .. 'fences', 86400000
 
 local function mark_field()
   return args.task .. args.call:sub(1, args.fence_digits)
@@ -15,5 +15,5 @@ end
 
 local function raise_mark()
   call('HSET', fences, mark_field(), digits(math.max(micros, (tonumber(read_mark()) or 0) + 1)))
-  call('PEXPIRE', fences, WEEK / 7)
+  call('PEXPIRE', fences, DAY)
 end

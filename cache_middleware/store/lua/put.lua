@@ -8,7 +8,8 @@ if previous and previous.token == args.token then return reply(false, 0, previou
 
 local ttl = math.min(args.ttl, lifetime_of_sources() or 0)
 local size = size_of(args)
-local refused = args.mark and args.mark ~= read_mark() and 'invalidated' or ttl == 0 and 'dependency' or refusal(size)
+local refused = ttl == 0 and 'dependency' or refusal(size)
+if args.mark and args.mark ~= read_mark() then refused = 'invalidated' end
 if refused then
   discard_upload()
   return reply(refused, 0, false)

@@ -1,4 +1,5 @@
 import asyncio
+import sys
 
 import anthropic
 import openai
@@ -221,9 +222,18 @@ def to_us(request):
     request.headers["x-region"] = "us"
 
 
+class Router(
+    sys.modules[openai.DefaultHttpxClient.__base__.__module__.split(".")[0]].HTTPTransport
+):
+    def __init__(self, region):
+        super().__init__()
+        self.region = region
+
+
 def test_what_an_http_client_of_ones_own_adds_is_in_the_key(cache, make, provider):
     ways = [{}, {"headers": {"x-region": "eu"}}, {"params": {"region": "eu"}}]
     ways += [{"event_hooks": {"request": [hook]}} for hook in (to_eu, to_us)]
+    ways += [{"transport": Router("eu")}, {"mounts": {"http://": Router("us")}}]
     for options in [*ways, *ways, {"timeout": 30}]:
         client = cache.wrap(make(http_client=openai.DefaultHttpxClient(**options)), Exact())
         client.responses.create(model="gpt-5", input=QUESTION)
