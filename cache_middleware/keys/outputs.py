@@ -19,9 +19,7 @@ def written_literals(file: Path) -> set[str]:
         nodes = [*ast.walk(ast.parse(file.read_bytes()))]
         targets = [each for node in nodes if isinstance(node, ast.Call) for each in _target(node)]
         parts = [part for target in targets for part in ast.walk(target)]
-        # A variable is a written path if it is written to as a whole, or never used otherwise.
-        variables = {each.id for each in targets if isinstance(each, ast.Name)}
-        variables |= _only_in(_variables(parts), _variables(nodes))
+        variables = _only_in(_variables(parts), _variables(nodes))
         for node in nodes:
             match node:
                 case ast.Assign([ast.Name(name)], value) if name in variables:
