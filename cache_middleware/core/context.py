@@ -37,7 +37,7 @@ span: ContextVar[str | None] = ContextVar("cache_middleware_span", default=None)
 
 # Open blocks in generators whose steps each get a context of their own, with each one's frame.
 # What runs after a `yield` cannot see such a block, as an endpoint cannot in a sync dependency.
-_steps: dict["_Identity", FrameType] = {}
+_in_generators: dict["_Identity", FrameType] = {}
 
 # Each sets up what carries contexts elsewhere. It is called as a block begins, until it says True.
 carriers: set[Callable[[], bool]] = set()
@@ -70,10 +70,12 @@ def bypass() -> AbstractContextManager[None]:
 
 def is_stranded() -> bool:
     """Whether this context may lack a tenant or user that a block elsewhere was to give it."""
-    if not _steps:
+    if not _in_generators:
         return False
     now = current.get()
-    suspended = (block for block, generator in _steps.copy().items() if generator.f_back is None)
+    suspended = (
+        block for block, generator in _in_generators.copy().items() if generator.f_back is None
+    )
     return any(getattr(now, field) is None for block in suspended for field in block.fields)
 
 
@@ -124,10 +126,10 @@ class _Identity(_Change):
     def __enter__(self) -> None:
         super().__enter__()
         if (frame := sys._getframe(1)).f_code.co_flags & inspect.CO_GENERATOR and _is_step(frame):
-            _steps[self] = frame
+            _in_generators[self] = frame
 
     def __exit__(self, *_: object) -> None:
-        _steps.pop(self, None)
+        _in_generators.pop(self, None)
         super().__exit__()
 
 

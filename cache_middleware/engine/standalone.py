@@ -16,20 +16,20 @@ from cache_middleware.engine.cache import Cache
 from cache_middleware.engine.callers import Call, Caller
 from cache_middleware.engine.drivers import ASYNCIO, BLOCKING, refuse_coroutine
 from cache_middleware.engine.functions import awaitable
+from cache_middleware.engine.leader import dependency_after
 from cache_middleware.engine.misses import Misses, awaitable_for_task
 from cache_middleware.engine.pipeline import Pipeline
 from cache_middleware.engine.plan import Plan
-from cache_middleware.engine.results import Result, veto_of
+from cache_middleware.engine.results import Result
 from cache_middleware.engine.settings import Settings
 from cache_middleware.keys.binding import Arguments
 from cache_middleware.keys.digests import digest
 from cache_middleware.store import upkeep
 from cache_middleware.store.encryption import Keys
 from cache_middleware.store.leases import Ended, Ending, put
-from cache_middleware.store.runs import Dependency, running
+from cache_middleware.store.runs import running
 from cache_middleware.store.statistics import Stats
 from cache_middleware.store.store import Limits
-from cache_middleware.store.values import Source
 
 T = TypeVar("T")
 
@@ -156,11 +156,7 @@ class StandaloneEntries(Standalone):
             if ended.uncached.reason != "invalidated":  # or it would drop a newer value
                 upkeep.drop_soon(store, key, wait=False)
         if reader := running.get():  # its next run would read the value, so it depends on that
-            sources = [Source.of(store, key, ended.serial)] if ended.serial else []
-            veto = veto_of(self._pipeline.plan, is_fresh=ended.is_entry)
-            reader.read(
-                Dependency(admitted.audience, sources, veto, ended.is_entry, ended.is_entry)
-            )
+            reader.read(dependency_after(store, self._pipeline.plan, admitted, ending, ended))
         return not ended.uncached
 
     def _missing_key(self) -> Uncached | None:

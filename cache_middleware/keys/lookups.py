@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from cache_middleware.keys.environment import RENDERING
-from cache_middleware.keys.modules import Module, Project
+from cache_middleware.keys.modules import Module, Project, globals_of
 
 # The modules, of those reached so far, that have a word as a name or as a string.
 _Naming = Callable[[str], set[Module]]
@@ -23,7 +23,7 @@ def looked_up(project: Project, modules: set[Module], own: str | None) -> set[Mo
     if naming("__subclasses__"):
         names.update(each.__module__ for cls in _classes_in(modules) for each in _subclasses(cls))
     found = (each for name in names for each in project.along(name))
-    return {each for each in found if each.top == own or not each.releases} - modules
+    return {each for each in found if each.is_first_party(own)} - modules
 
 
 def _in_celery(naming: _Naming) -> Iterator[str]:
@@ -42,16 +42,15 @@ def _in_django(naming: _Naming, project: Project, modules: set[Module]) -> Itera
     apps = getattr(sys.modules.get("django.apps"), "apps", None)
     if apps is None or not apps.ready:
         return
-    settings = sys.modules["django.conf"].settings
+    finds_any = naming("get_model") or naming("get_models")
+    user_model = naming("get_user_model") and sys.modules["django.conf"].settings.AUTH_USER_MODEL
     for model in apps.get_models():
-        if naming("get_model") or naming("get_models"):
-            yield model.__module__
-        if naming("get_user_model") and model._meta.label == settings.AUTH_USER_MODEL:
+        if finds_any or model._meta.label == user_model:
             yield model.__module__
         if project.find(model.__module__) in modules:
             related = (field.related_model for field in model._meta.get_fields())
             yield from (each.__module__ for each in related if isinstance(each, type))
-    for signal in _globals_of(naming("Signal")):
+    for signal in globals_of(naming("Signal")):
         if type(signal) is sys.modules["django.dispatch"].Signal:
             held = (receiver[1] for receiver in signal.receivers)
             functions = (each() if isinstance(each, weakref.ref) else each for each in held)
@@ -61,14 +60,9 @@ def _in_django(naming: _Naming, project: Project, modules: set[Module]) -> Itera
             yield from (f"{tags.name}.{name}" for name in tags.submodules)
 
 
-def _globals_of(modules: set[Module]) -> Iterator[Any]:
-    for module in modules:
-        yield from list(getattr(sys.modules.get(module.name), "__dict__", {}).values())
-
-
 def _classes_in(modules: set[Module]) -> Iterator[type]:
     names = {module.name for module in modules}
-    classes = (each for each in _globals_of(modules) if issubclass(type(each), type))
+    classes = (each for each in globals_of(modules) if issubclass(type(each), type))
     return (each for each in classes if each.__module__ in names)
 
 

@@ -109,7 +109,7 @@ class Module:
             found.update(filter(None, (self._project.find_in(self.paths, name) for name in names)))
         # A plug-in imports the module that it registers with, so no import leads back to it.
         plugins = filter(None, map(self._project.find, registrants(self.name)))
-        found.update(each for each in plugins if each.top == self.top or not each.releases)
+        found.update(each for each in plugins if each.is_first_party(self.top))
         return found
 
     @cached_property
@@ -130,6 +130,10 @@ class Module:
     def _is_on_disk(self) -> bool:
         """Not so in a zip file."""
         return bool(self.file and os.path.isfile(self.file))
+
+    def is_first_party(self, own: str | None) -> bool:
+        """`own` is the task's top-level package, which is so even where it is installed."""
+        return self.top == own or not self.releases
 
     def _is_standard(self) -> bool:
         if self.top in sys.stdlib_module_names:
@@ -229,9 +233,7 @@ class Project:
             named = (match[0] for text in summary.strings if (match := _DOTTED_NAME.match(text)))
             imports += [Import(name.rstrip("."), 0, ()) for name in named if "conf" in name]
         for name, level, names in imports:
-            if level:
-                name = f"{package.rsplit('.', level - 1)[0]}.{name}".strip(".")
-            found.update(modules := self.along(name))
+            found.update(modules := self.along(absolute_name(name, level, package)))
             if modules and "*" in names:
                 found |= self._tree(modules[-1], top)
             elif modules and names:
@@ -288,7 +290,7 @@ class Project:
 
     def _children(self, package: Module, names: Collection[str], own: str) -> list[Module]:
         # A namespace inside a library may hold the plug-ins of other distributions.
-        if not package.folders or (package.file and package.top != own and package.releases):
+        if not package.folders or (package.file and not package.is_first_party(own)):
             return []
         present = package.submodules.intersection(names)
         return [module for name in present if (module := self.find(f"{package.name}.{name}"))]
@@ -312,19 +314,27 @@ class Project:
 
 
 def reach(roots: Iterable[Module], own: str | None) -> tuple[set[Module], set[str]]:
-    """The first-party modules that these lead to, and the releases of the others.
-
-    `own` is the task's top-level package, which is first-party even where it is installed.
-    """
+    """The first-party modules that these lead to, and the releases of the others."""
     modules: set[Module] = set()
     releases: set[str] = set()
     waiting = set(roots)
     while waiting:
-        installed = {each for each in waiting if each.releases and each.top != own}
+        installed = {each for each in waiting if not each.is_first_party(own)}
         releases.update(*(each.releases for each in installed))
         modules |= (found := waiting - installed)
         waiting = set().union(*(each.imported for each in found)) - modules
     return modules, releases
+
+
+def absolute_name(name: str, level: int, package: str) -> str:
+    """Of an import in `package` that starts with `level` dots."""
+    return f"{package.rsplit('.', level - 1)[0]}.{name}".strip(".") if level else name
+
+
+def globals_of(modules: Iterable[Module]) -> Iterator[Any]:
+    """The values that they hold now, if they have been imported."""
+    for module in modules:
+        yield from list(getattr(sys.modules.get(module.name), "__dict__", {}).values())
 
 
 def module_name(scope: dict[str, Any]) -> str:

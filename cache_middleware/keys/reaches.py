@@ -16,7 +16,7 @@ from cache_middleware.keys.bytecode import Summary
 from cache_middleware.keys.captured import Captured
 from cache_middleware.keys.digests import canonical, short_digest
 from cache_middleware.keys.files import is_dotenv
-from cache_middleware.keys.modules import Module, Project, reach
+from cache_middleware.keys.modules import Module, Project, globals_of, reach
 from cache_middleware.keys.outputs import WRITING
 from cache_middleware.keys.paths import LONGEST_PATH
 from cache_middleware.keys.urls import url_modules
@@ -77,7 +77,7 @@ class Reach:
         for name, value in self._of_celery():
             yield f"conf.{name}", value
         # Values from any other source, such as a parameter store, show only in the objects.
-        for each in self._held_by(self._settings_modules, environment.settings_classes()):
+        for each in _held_by(self._settings_modules, environment.settings_classes()):
             for name in filter(self._is_named, _fields_set(each)):
                 yield f"{type(each).__name__}.{name}", getattr(each, name)
 
@@ -85,16 +85,11 @@ class Reach:
         """The project's own keys in an app's configuration, wherever they have been set."""
         if self._is_named("conf") and (defaults := sys.modules.get("celery.app.defaults")):
             makers = self.modules.intersection(self._project.users("Celery"))
-            for app in self._held_by(makers, [sys.modules["celery.app.base"].Celery]):
+            for app in _held_by(makers, [sys.modules["celery.app.base"].Celery]):
                 for name, value in list(app.conf.changes.items()):
                     is_own = name not in defaults.DEFAULTS and not _CELERYS.match(name)
                     if is_own and self._is_named(name):
                         yield name, value
-
-    @staticmethod
-    def _held_by(modules: Iterable[Module], classes: Collection[type]) -> list[Any]:
-        scopes = (getattr(sys.modules.get(module.name), "__dict__", {}) for module in modules)
-        return [each for scope in scopes for each in list(scope.values()) if type(each) in classes]
 
     def _digest(self, value: Any) -> str:
         captured = Captured(self._project, self._root, with_credentials=False)
@@ -139,6 +134,10 @@ class Reach:
     def _fields(self) -> set[str]:
         words = [module.summary.strings for module in self._settings_modules]
         return {word.lower() for each in words for word in each}
+
+
+def _held_by(modules: Iterable[Module], classes: Collection[type]) -> list[Any]:
+    return [each for each in globals_of(modules) if type(each) in classes]
 
 
 def _fields_set(settings: Any) -> set[str]:

@@ -17,7 +17,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from cache_middleware.keys.decorators import is_tool, without_harmless
-from cache_middleware.keys.modules import Module, Project
+from cache_middleware.keys.modules import Module, Project, absolute_name
 
 _IMPORT = re.compile(r"\n[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*\)|.*)")
 _IMPORTED = re.compile(r"#.*|([\w.]+|\*)(?:\s+as\s+(\w+))?")
@@ -67,7 +67,11 @@ class Setters:
 
     def _read(self, scope: dict[str, Any]) -> None:
         changed = {*self._changed_by(scope)}
-        if changed and (setter := self._project.running(scope)) and self._is_own(setter):
+        if (
+            changed
+            and (setter := self._project.running(scope))
+            and setter.is_first_party(self._own)
+        ):
             # The search has also read its strings, whose imports are none of its own.
             tops = {setter.top, *(each.module.partition(".")[0] for each in setter.summary.imports)}
             self._changed[setter] = {each for each in changed if each.top in tops}
@@ -90,7 +94,7 @@ class Setters:
             return False
         if is_assigned or (names and _SETS_UP.fullmatch(names[-1])):
             return True
-        if not (names and self._is_own(owner)):
+        if not (names and owner.is_first_party(self._own)):
             return False
         if values[0] is None:  # a function that has yet to run imports it
             return True
@@ -127,10 +131,9 @@ class Setters:
         if issubclass(cls, dict | list | set | deque):
             return True
         module = self._project.find(cls.__module__)
-        return bool(module and self._is_own(module) and not hasattr(cls, "_meta"))  # no ORM's table
-
-    def _is_own(self, module: Module) -> bool:
-        return module.top == self._own or not module.releases
+        return bool(
+            module and module.is_first_party(self._own) and not hasattr(cls, "_meta")
+        )  # no ORM's table
 
 
 def _scope_of(module: Any) -> dict[str, Any]:
@@ -156,8 +159,8 @@ def _imports(source: str, package: str) -> dict[str, list[str]]:
     """What each name may stand for. Under "*" are the prefixes of all other names."""
     found: dict[str, list[str]] = {}
     for module, clauses in _IMPORT.findall(source):
-        if level := len(module) - len(module.lstrip(".")):
-            module = f"{package.rsplit('.', level - 1)[0]}.{module[level:]}".strip(".")
+        relative = module.lstrip(".")
+        module = absolute_name(relative, len(module) - len(relative), package)
         for name, alias in _IMPORTED.findall(clauses):
             name = name if module or alias else name.partition(".")[0]
             full = f"{module}.{name.strip('*')}" if module else name

@@ -3,7 +3,7 @@
 import dis
 import re
 from collections.abc import Callable, Iterator
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from cache_middleware.keys.bytecode import Summary
@@ -44,7 +44,7 @@ def _texts_of(body: FunctionType) -> Iterator[str]:
                     below += code.strings - {value.__doc__}
                     below += [value.__globals__.get(name) for name in code.names]
                     below += dict(closure_of(value)).values()
-            elif issubclass(type(value), type | type(re)):
+            elif issubclass(type(value), type | ModuleType):
                 below += [each for name, each in vars(value).items() if name in words]
             elif len(held := members(value)) <= _MOST_MEMBERS:
                 below += held

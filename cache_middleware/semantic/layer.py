@@ -14,11 +14,7 @@ from cache_middleware.semantic.instructions import works_on_its_text
 from cache_middleware.semantic.learning import forgetting
 from cache_middleware.semantic.learning.online import Consultation, Learning
 from cache_middleware.semantic.matching import is_about_now
-from cache_middleware.semantic.messages import (
-    latest_text,
-    makes_text_literal,
-    split_prompt,
-)
+from cache_middleware.semantic.messages import latest_text, makes_text_literal, split_prompt
 from cache_middleware.semantic.policy import NOW_SECONDS, Semantic
 from cache_middleware.semantic.records import Kind, MatchRecord, keep_record, shown_answer
 from cache_middleware.store import upkeep
